@@ -1,0 +1,143 @@
+// Package fsbridge defines the one view of a directory tree that the tools, the mirror and the
+// mount work on, wherever the tree is.
+//
+// An [FS] is rooted and never follows a symlink, in any position of a [Path]. A caller that wants a
+// link followed reads it, decides where it leads, and asks again; so a link swapped in meanwhile
+// makes the call fail instead of escape.
+package fsbridge
+
+import (
+	"context"
+	"io/fs"
+)
+
+// An FS is a directory tree, safe for concurrent use. Its errors wrap the true [syscall.Errno].
+// A symlink where a directory or an openable file is needed gives ELOOP or ENOTDIR.
+type FS interface {
+	// Stat describes p itself, also when it is a symlink.
+	Stat(ctx context.Context, p Path) (Info, error)
+	// List describes every entry of a directory, sorted by name.
+	List(ctx context.Context, dir Path) ([]Entry, error)
+	// Open opens a regular file and nothing else, so it never blocks on a FIFO. A new file gets
+	// perm less the umask of the tree's machine.
+	Open(ctx context.Context, p Path, flags OpenFlags, perm fs.FileMode) (File, error)
+	// Mkdir makes one directory with perm less the umask. It fails with EEXIST if p exists.
+	Mkdir(ctx context.Context, p Path, perm fs.FileMode) error
+	Symlink(ctx context.Context, target string, p Path) error
+	Link(ctx context.Context, existing, p Path) error
+	// Rename is atomic.
+	Rename(ctx context.Context, from, to Path, how RenameMode) error
+	Unlink(ctx context.Context, p Path) error
+	Rmdir(ctx context.Context, p Path) error
+	// SetAttr changes p itself. A symlink has no mode or size to change.
+	SetAttr(ctx context.Context, p Path, attr Attr) error
+	// SyncDir makes the entries of dir durable.
+	SyncDir(ctx context.Context, dir Path) error
+	Space(ctx context.Context) (Space, error)
+	Close() error
+}
+
+// A File stays the same file when its name is removed or replaced. It is safe for concurrent use.
+type File interface {
+	// ReadAt follows [io.ReaderAt]: fewer bytes than asked come with an error, io.EOF at the end.
+	ReadAt(ctx context.Context, buf []byte, offset int64) (int, error)
+	// WriteAt writes all of data or fails. On a file opened with [Append], offset is ignored.
+	WriteAt(ctx context.Context, data []byte, offset int64) error
+	Stat(ctx context.Context) (Info, error)
+	SetAttr(ctx context.Context, attr Attr) error
+	Sync(ctx context.Context) error
+	Close() error
+}
+
+// OpenFlags mean what the flags of open(2) do, with the same values on every system.
+type OpenFlags uint8
+
+const (
+	Read OpenFlags = 1 << iota
+	Write
+	Create
+	Exclusive
+	Truncate
+	Append
+)
+
+// RenameMode says what becomes of an existing target.
+type RenameMode uint8
+
+const (
+	Replace   RenameMode = iota
+	NoReplace            // fail with EEXIST
+	Exchange             // swap the two; ENOTSUP where the tree cannot
+)
+
+// Info describes a file. Times are nanoseconds since 1970. Device, Inode and ChangeTime are zero
+// where the tree cannot tell.
+type Info struct {
+	_          struct{} `cbor:",toarray"`
+	Mode       fs.FileMode
+	Size       int64
+	ModTime    int64
+	AccessTime int64
+	ChangeTime int64
+	Device     uint64
+	Inode      uint64
+	Links      uint32
+	UID, GID   uint32
+	Target     string // of a symlink
+}
+
+// An Entry is one name in a directory. Name has passed [CheckName].
+type Entry struct {
+	_    struct{} `cbor:",toarray"`
+	Name string
+	Info Info
+}
+
+// Attr lists attributes to change; nil leaves one alone.
+type Attr struct {
+	Mode                *fs.FileMode `cbor:",omitempty"`
+	Size                *int64       `cbor:",omitempty"`
+	ModTime, AccessTime *int64       `cbor:",omitempty"`
+	UID, GID            *uint32      `cbor:",omitempty"`
+}
+
+// Space describes the file system that holds a tree, as statfs(2) does.
+type Space struct {
+	BlockSize                           uint32
+	Blocks, FreeBlocks, AvailableBlocks uint64
+	Files, FreeFiles                    uint64
+}
+
+// Trees gives access to the directories of one machine, each named by its absolute path there.
+type Trees interface {
+	// Open roots an FS at dir, which may itself be reached through symlinks.
+	Open(ctx context.Context, dir string) (FS, error)
+	// Watch starts a Watcher for the tree at dir. It fails with [errors.ErrUnsupported] where
+	// there are no change events, and the caller then scans.
+	Watch(dir string) (Watcher, error)
+}
+
+// A Watcher reports which paths of a tree may have changed. It watches only the directories it is
+// given, so a huge tree costs what is visited. Add a directory first and list it afterwards: then
+// no change falls between the two.
+type Watcher interface {
+	// Add watches the entries of dir, but not those of its subdirectories. If it fails, as at the
+	// system's limit (which the error names), the caller has to poll dir.
+	Add(dir Path) error
+	// Remove stops watching dir and everything below it. So does deleting or renaming dir.
+	Remove(dir Path)
+	// Changed has a value ready whenever Drain may have something to report.
+	Changed() <-chan struct{}
+	// Drain is the barrier: it returns every change that was complete when it was called and has
+	// not been returned before, without waiting for more.
+	Drain() Changes
+	Close() error
+}
+
+// Changes is what a [Watcher] saw.
+type Changes struct {
+	// Paths were created, written, changed in attributes, removed or renamed (both names). Sorted.
+	Paths []Path
+	// Lost means that events were dropped or the root itself went: trust nothing, and scan.
+	Lost bool
+}

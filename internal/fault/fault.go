@@ -1,0 +1,81 @@
+// Package fault gives errors the two things a user or an agent acts on: a class, and the fix.
+// Both survive wrapping with %w and a trip over the wire.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// A Code is a class of failure. errors.Is(err, code) tests for it.
+type Code string
+
+// Codes that every layer shares. Packages declare their own beside these.
+const (
+	Denied      Code = "denied"      // policy refused
+	Unavailable Code = "unavailable" // the sandbox cannot be reached or started
+)
+
+func (c Code) Error() string { return string(c) }
+
+// Errorf is fmt.Errorf for an error of this class. The code stays out of the message.
+func (c Code) Errorf(format string, args ...any) error {
+	return &coded{fmt.Errorf(format, args...), c}
+}
+
+type coded struct {
+	error
+	code Code
+}
+
+func (e *coded) Unwrap() []error { return []error{e.code, e.error} }
+
+// CodeOf returns the outermost class of err, or "".
+func CodeOf(err error) Code {
+	code, _ := errors.AsType[Code](err)
+	return code
+}
+
+// WithFix attaches the one line that tells the user what to do about err. A nil err stays nil.
+func WithFix(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return &fixable{err, fmt.Sprintf(format, args...)}
+}
+
+type fixable struct {
+	error
+	fix string
+}
+
+func (e *fixable) Unwrap() error { return e.error }
+
+// FixOf returns the outermost fix attached to err, or "".
+func FixOf(err error) string {
+	if e, ok := errors.AsType[*fixable](err); ok {
+		return e.fix
+	}
+	return ""
+}
+
+// Printable makes s safe as part of one terminal line: control characters, direction overrides and
+// invalid UTF-8 become Go escapes. All text that a sandbox chose passes through it before display.
+func Printable(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(s[:size])
+		} else {
+			quoted := strconv.Quote(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}

@@ -1,0 +1,69 @@
+// Package process starts commands and ends their whole trees, on this machine or across a stream.
+package process
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"clawbridge/internal/fault"
+)
+
+// Why a command did not start.
+const (
+	ErrNotFound      fault.Code = "command_not_found"      // a shell's 127
+	ErrNotExecutable fault.Code = "command_not_executable" // a shell's 126
+	ErrBadWorkdir    fault.Code = "bad_workdir"
+)
+
+// A Starter runs commands on one machine.
+type Starter interface {
+	// Start runs cmd once. Ending ctx kills the command and all its descendants. A command that
+	// cannot start is reported by Start or, when the machine is a round trip away, by Wait.
+	Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error)
+}
+
+// A Command is an argument vector, run with no shell.
+type Command struct {
+	Argv []string
+	Dir  string // absolute; it must exist
+	// Env holds KEY=VALUE pairs laid over the machine's own environment; later ones win.
+	Env []string
+	// OnlyEnv leaves the machine's environment out.
+	OnlyEnv bool
+	// PathPrepend goes in front of whatever PATH results.
+	PathPrepend []string
+	// Timeout, unless zero, kills the command and all its descendants.
+	Timeout time.Duration
+	// Terminal, unless nil, gives the command a pty; both outputs then go to Stdout.
+	Terminal *Terminal
+}
+
+// Terminal is the size of a pty.
+type Terminal struct{ Rows, Cols uint16 }
+
+// Stdio connects a command. A nil Stdin is empty and a nil output is discarded. The command's end
+// never waits for Stdin to end. If Stdout and Stderr are the same writer they share one pipe, which
+// keeps their order.
+type Stdio struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// A Process is a running command. Its methods are safe for concurrent use.
+type Process interface {
+	// Signal sends a signal, named as "SIGINT" is, to the command's process group. If the command
+	// then ends, whatever it leaves behind is killed.
+	Signal(name string) error
+	Resize(size Terminal) error
+	// Wait returns once the command has ended and all that it wrote is delivered. Background
+	// children survive a normal exit; what they write later is discarded.
+	Wait() (Exit, error)
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	Code     int    // 128 plus the signal's number if Signal is set
+	Signal   string // such as "SIGKILL"
+	TimedOut bool
+}
