@@ -1,0 +1,236 @@
+package wire
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+)
+
+// A frame is a kind (1 byte), a stream id (4), a payload length (4) and the payload.
+const (
+	frameOpen   = iota // payload: the method's name
+	frameData          // counted against the stream's window
+	frameCredit        // payload: how many more bytes the peer may send
+	frameUrgent        // payload: a message that overtakes the stream's data
+	frameEnd           // no more data in this direction
+	frameClose         // the stream is over; payload: an Error, or nothing
+
+	frameHeaderBytes = 9
+	maxFrameBytes    = 64 << 10
+)
+
+// Bulk data waits while this much is unsent, but small writes have room beyond it. So a keystroke
+// or a request queues behind a bounded amount, however many transfers run.
+const (
+	smallWriteBytes = 8 << 10
+	bulkQueueBytes  = 2 * maxFrameBytes
+	smallQueueBytes = 8 * maxFrameBytes
+)
+
+// A Side tells the two ends of a [Mux] apart, so that they never choose the same stream id.
+type Side uint32
+
+const (
+	Dialler Side = 1 + iota
+	Listener
+)
+
+// A Mux carries streams over one reliable byte stream. Its reader never waits for a stream's
+// consumer, so one stalled stream holds up no other.
+type Mux struct {
+	conn     io.ReadWriteCloser
+	router   *Router
+	side     Side
+	done     chan struct{}
+	handlers sync.WaitGroup
+
+	mu      sync.Mutex // also guards every Stream
+	streams map[uint32]*Stream
+	nextID  uint32
+	unsent  []byte
+	queued  sync.Cond // unsent has grown
+	drained sync.Cond // unsent has been taken
+	err     error
+}
+
+// NewMux takes over conn. With a nil router, a peer that opens a stream ends the connection.
+func NewMux(conn io.ReadWriteCloser, side Side, router *Router) *Mux {
+	m := &Mux{conn: conn, router: router, side: side, done: make(chan struct{}), streams: map[uint32]*Stream{}, nextID: uint32(side)}
+	m.queued.L, m.drained.L = &m.mu, &m.mu
+	go func() { m.fail(m.write()) }()
+	go func() {
+		m.fail(m.read())
+		m.handlers.Wait()
+		close(m.done)
+	}()
+	return m
+}
+
+// Open implements [Conn].
+func (m *Mux) Open(ctx context.Context, method string) (*Stream, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.err != nil {
+		return nil, m.err
+	}
+	for m.streams[m.nextID] != nil { // only after the ids have wrapped around
+		m.nextID += 2
+	}
+	s := m.newStream(m.nextID)
+	m.nextID += 2
+	m.enqueue(frameOpen, s.id, []byte(method))
+	stop := context.AfterFunc(ctx, func() { s.close(context.Cause(ctx), nil) })
+	s.onEnd = func(error) { stop() }
+	return s, nil
+}
+
+// Close ends the connection and every stream. It does not wait for handlers; see [Mux.Done].
+func (m *Mux) Close() error {
+	m.fail(ErrClosed)
+	return nil
+}
+
+// Done is closed once the connection has ended and every handler has returned.
+func (m *Mux) Done() <-chan struct{} { return m.done }
+
+func (m *Mux) idle() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.streams) == 0
+}
+
+func (m *Mux) fail(cause error) {
+	m.mu.Lock()
+	if m.err != nil {
+		m.mu.Unlock()
+		return
+	}
+	m.err = lost(cause)
+	for _, s := range m.streams {
+		s.end(m.err)
+	}
+	m.queued.Signal()
+	m.mu.Unlock()
+	m.conn.Close()
+}
+
+// lost never wraps io.EOF or an errno: a reader would take the one for a clean end, and a file
+// operation the other for its own result.
+func lost(cause error) error {
+	switch {
+	case errors.Is(cause, ErrLost):
+		return cause
+	case errors.Is(cause, io.EOF), errors.Is(cause, ErrClosed):
+		return ErrLost
+	}
+	return fmt.Errorf("%w: %s", ErrLost, cause.Error())
+}
+
+// enqueue needs m.mu.
+func (m *Mux) enqueue(kind byte, id uint32, payload []byte) {
+	m.unsent = append(m.unsent, kind)
+	m.unsent = binary.BigEndian.AppendUint32(m.unsent, id)
+	m.unsent = binary.BigEndian.AppendUint32(m.unsent, uint32(len(payload)))
+	m.unsent = append(m.unsent, payload...)
+	m.queued.Signal()
+}
+
+// write sends all that has gathered in one go, so a burst of calls shares a packet.
+func (m *Mux) write() error {
+	var batch []byte
+	for {
+		m.mu.Lock()
+		for len(m.unsent) == 0 && m.err == nil {
+			m.queued.Wait()
+		}
+		batch, m.unsent = m.unsent, batch[:0]
+		err := m.err
+		m.drained.Broadcast()
+		m.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		if _, err := m.conn.Write(batch); err != nil {
+			// What the peer sent before it hung up is still to be read, and the reader will notice.
+			m.discardUnsent()
+			return err
+		}
+	}
+}
+
+func (m *Mux) discardUnsent() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.err == nil {
+		m.unsent = m.unsent[:0]
+		m.drained.Broadcast()
+		m.queued.Wait()
+	}
+}
+
+func (m *Mux) read() error {
+	in := bufio.NewReader(m.conn)
+	var header [frameHeaderBytes]byte
+	for {
+		if _, err := io.ReadFull(in, header[:]); err != nil {
+			return err
+		}
+		size := binary.BigEndian.Uint32(header[5:])
+		if size > maxFrameBytes {
+			return fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxFrameBytes)
+		}
+		payload := newBlock(int(size))
+		if _, err := io.ReadFull(in, payload); err != nil {
+			return err
+		}
+		if err := m.dispatch(header[0], binary.BigEndian.Uint32(header[1:]), payload); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Mux) dispatch(kind byte, id uint32, payload []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.streams[id]
+	switch {
+	case m.err != nil:
+		return m.err
+	case kind == frameOpen:
+		return m.accept(id, string(payload))
+	case kind > frameClose:
+		return fmt.Errorf("unknown frame %d", kind)
+	case s == nil: // closed here while this was on its way
+		return nil
+	}
+	return s.receive(kind, payload)
+}
+
+func (m *Mux) accept(id uint32, method string) error {
+	if m.router == nil || id%2 == uint32(m.side)%2 || m.streams[id] != nil {
+		return errors.New("the peer opened a stream that it may not")
+	}
+	s := m.newStream(id)
+	ctx, cancel := context.WithCancelCause(context.Background())
+	s.onEnd = cancel
+	m.handlers.Go(func() {
+		err := m.router.serve(context.WithValue(ctx, peerKey{}, m), method, s)
+		if err == nil {
+			_ = s.CloseWrite() // fails only if the peer has gone
+		}
+		s.close(ErrClosed, ErrorOf(err))
+	})
+	return nil
+}
+
+type peerKey struct{}
+
+// Peer returns the connection on which the call that a handler serves arrived.
+func Peer(ctx context.Context) Conn { return ctx.Value(peerKey{}).(*Mux) }

@@ -1,0 +1,215 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+)
+
+// windowBytes is how much a stream may send ahead of its reader.
+const windowBytes = 4 << 20
+
+// maxUrgent bounds the urgent messages that wait for a stream's reader.
+const maxUrgent = 64
+
+// A Stream is one call: bytes and messages in both directions, in order. One goroutine reads; any
+// may write or close. What arrived before the peer closed or was lost can still be read.
+type Stream struct {
+	mux     *Mux
+	id      uint32
+	writing sync.Mutex // keeps the frames of one Write together
+	urgent  chan []byte
+
+	// Guarded by mux.mu.
+	changed sync.Cond
+	inbox   inbox
+	owed    int // bytes received and not yet credited back
+	credit  int
+	gotEnd  bool
+	sentEnd bool
+	err     error
+	onEnd   func(error)
+}
+
+func (m *Mux) newStream(id uint32) *Stream {
+	s := &Stream{mux: m, id: id, credit: windowBytes}
+	s.changed.L = &m.mu
+	m.streams[id] = s
+	return s
+}
+
+func (s *Stream) Read(p []byte) (int, error) {
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	for s.inbox.size == 0 {
+		switch {
+		case s.gotEnd:
+			return 0, io.EOF
+		case s.err != nil:
+			return 0, s.err
+		}
+		s.changed.Wait()
+	}
+	n := s.inbox.read(p)
+	if consumed := s.owed - s.inbox.size; consumed >= windowBytes/8 && s.err == nil {
+		s.owed -= consumed
+		s.mux.enqueue(frameCredit, s.id, binary.BigEndian.AppendUint32(nil, uint32(consumed)))
+	}
+	return n, nil
+}
+
+// Write returns once p is queued. It waits while the peer's reader is a window behind.
+func (s *Stream) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	m := s.mux
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	queueLimit := bulkQueueBytes
+	if len(p) <= smallWriteBytes {
+		queueLimit = smallQueueBytes
+	}
+	written := 0
+	for written < len(p) {
+		switch {
+		case s.err != nil:
+			return written, s.err
+		case s.sentEnd:
+			return written, ErrClosed
+		case s.credit == 0:
+			s.changed.Wait()
+		case len(m.unsent) >= queueLimit:
+			m.drained.Wait()
+		default:
+			n := min(len(p)-written, s.credit, maxFrameBytes)
+			m.enqueue(frameData, s.id, p[written:written+n])
+			s.credit -= n
+			written += n
+		}
+	}
+	return written, nil
+}
+
+// CloseWrite gives the peer io.EOF after what has been written.
+func (s *Stream) CloseWrite() error {
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	if s.err == nil && !s.sentEnd {
+		s.sentEnd = true
+		s.mux.enqueue(frameEnd, s.id, nil)
+		s.changed.Broadcast()
+	}
+	return s.err
+}
+
+// Close abandons the stream, and cancels its handler. Without CloseWrite before it, the peer reads
+// [ErrClosed] rather than io.EOF, so that a cut transfer never looks whole.
+func (s *Stream) Close() error {
+	s.close(ErrClosed, nil)
+	return nil
+}
+
+func (s *Stream) close(local error, forPeer *Error) {
+	var payload []byte
+	if forPeer != nil {
+		payload = must(Marshal(forPeer))
+	}
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	s.inbox, s.gotEnd = inbox{}, false
+	if s.err == nil {
+		s.mux.enqueue(frameClose, s.id, payload)
+		s.end(local)
+	}
+}
+
+// end needs mux.mu.
+func (s *Stream) end(err error) {
+	s.err = err
+	delete(s.mux.streams, s.id)
+	if s.urgent != nil {
+		close(s.urgent)
+	}
+	s.changed.Broadcast()
+	s.mux.drained.Broadcast()
+	s.onEnd(err)
+}
+
+// SendUrgent sends a small message past any data that the peer has not read, as a signal must
+// pass the input of a command that is not reading.
+func (s *Stream) SendUrgent(message any) error {
+	payload, err := Marshal(message)
+	if err != nil {
+		return err
+	}
+	if len(payload) > smallWriteBytes {
+		return errors.New("an urgent message must be small")
+	}
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	if s.err == nil {
+		s.mux.enqueue(frameUrgent, s.id, payload)
+	}
+	return s.err
+}
+
+// RecvUrgent waits for a message from SendUrgent. It may run beside Read.
+func (s *Stream) RecvUrgent(message any) error {
+	s.mux.mu.Lock()
+	queue := s.urgentQueue()
+	s.mux.mu.Unlock()
+	payload, ok := <-queue
+	if !ok {
+		return ErrClosed
+	}
+	return Unmarshal(payload, message)
+}
+
+// urgentQueue needs mux.mu. Most streams never use one.
+func (s *Stream) urgentQueue() chan []byte {
+	if s.urgent == nil {
+		s.urgent = make(chan []byte, maxUrgent)
+		if s.err != nil {
+			close(s.urgent)
+		}
+	}
+	return s.urgent
+}
+
+// receive takes one frame from the peer, with mux.mu held. An error ends the connection.
+func (s *Stream) receive(kind byte, payload []byte) error {
+	switch kind {
+	case frameData:
+		if s.owed += len(payload); s.owed > windowBytes || s.gotEnd {
+			return errors.New("the peer sent more than it may")
+		}
+		s.inbox.add(payload)
+	case frameCredit:
+		if len(payload) != 4 {
+			return errors.New("malformed credit")
+		}
+		s.credit = min(s.credit+int(binary.BigEndian.Uint32(payload)), windowBytes)
+	case frameUrgent:
+		if len(payload) <= smallWriteBytes {
+			select {
+			case s.urgentQueue() <- payload:
+			default: // a flood; signals coalesce too
+			}
+		}
+	case frameEnd:
+		s.gotEnd = true
+	case frameClose:
+		var reason *Error
+		if len(payload) == 0 {
+			s.end(ErrClosed)
+		} else if err := Unmarshal(payload, &reason); err != nil || reason == nil {
+			return fmt.Errorf("malformed error of %d bytes", len(payload))
+		} else {
+			s.end(reason.Err())
+		}
+	}
+	s.changed.Broadcast()
+	return nil
+}
