@@ -1,22 +1,35 @@
 // Package policy turns openclaw.json, the environment and the command line into a [Spec]: the one
 // decision on where a session's tools run, on which files, and what they may do.
+//
+// [Resolve] reads the config (JSON5, then $include, then ${VAR}), checks the sections that are
+// ours against a schema, picks the agent and session, and merges each setting from the agent's
+// section, the global one and the default. [Explain] is the same decision with its reasons.
+//
+// The Spec answers the later questions itself: [Spec.Allow] for a tool, [Spec.ForExec] for where a
+// command runs, and [Spec.CheckBinds] for what may be mounted.
 package policy
 
 import "time"
 
 // A Spec is plain data with every default filled in and every host path absolute. The CLI sends it
 // to the daemon with each call, so a stale daemon never decides policy.
+//
+// It travels whole as CBOR. Its JSON form is for storage, and leaves out every field that may hold
+// a secret or an environment value, so JSON is no way to compare two Specs.
 type Spec struct {
 	AgentID        string
 	SessionKey     string
 	MainSessionKey string
 
 	Mode          Mode
+	ModeDefaulted bool    // neither the config nor a flag says what Mode is
 	Sandboxed     bool    // false: tools run on the host, and Backend is not used
 	Backend       Backend // see [Spec.Runtime]
 	Scope         Scope
 	Access        Access
 	WorkspaceMode WorkspaceMode
+	Node          string // set by [Spec.ForExec]: the SSH target is this node, not the sandbox
+	Elevated      bool   // set by [Spec.ForExec]: the command has left the session's sandbox
 
 	ScopeKey string // identifies the sandbox, as OpenClaw does
 	Slug     string // ScopeKey as a file name
@@ -26,15 +39,29 @@ type Spec struct {
 	Workspace   string   // the agent's real workspace
 	SandboxRoot string   // sandbox.workspaceRoot
 	PrivateDir  string   // under SandboxRoot: stands in for Workspace when Access is none or ro
-	Protected   []string // the config, its includes and our state: never writable from a sandbox
+	Protected   []string // the config, its includes and our state; see [Spec.ProtectedIn]
 
-	Env map[string]string // docker.env, which applies on every backend
+	Env map[string]string `json:"-" cbor:"Env"` // docker.env, which applies on every backend
 
-	SSH    SSH
-	Docker Docker
-	Prune  Prune
-	Exec   Exec
-	Mirror Mirror
+	Plain         bool  // our setting guest is false: work over SFTP and SSH exec
+	SkipBootstrap bool  // agents.defaults.skipBootstrap
+	MediaMaxBytes int64 // the largest file that media add takes
+
+	// Refused has an entry for each of [Tools] that the session lacks; see [Spec.Allow].
+	Refused map[string]Refusal
+	// Warnings are settings that have no effect, one line each, for explain and doctor.
+	Warnings []string `json:"-" cbor:"-"`
+
+	SSH       SSH
+	Docker    Docker
+	Browser   Browser
+	OpenShell OpenShell
+	Guard     Guard
+	Prune     Prune
+	Exec      Exec
+	Files     Files
+	Mirror    Mirror
+	Skills    Skills `json:"-" cbor:"Skills"`
 }
 
 // Mode says which sessions are sandboxed.
@@ -120,17 +147,97 @@ type Material struct {
 	Data *Secret
 }
 
-// Docker holds the container settings. The local backend uses Binds too.
+// Docker holds the container settings. The local backend uses Binds too. A zero limit is unset.
 type Docker struct {
-	Image   string
-	Workdir string
-	Binds   []Bind
+	Image           string
+	ContainerPrefix string // see [ContainerName]
+	Workdir         string
+	ReadOnlyRoot    bool
+	Network         string
+	Tmpfs           []string // PATH or PATH:OPTIONS
+	CapDrop         []string
+	User            string // "": the workspace's owner, and root for SetupCommand
+	SetupCommand    string `json:"-" cbor:"SetupCommand"`
+	PidsLimit       int64
+	CPUs            float64
+	Memory          int64 // bytes
+	MemorySwap      int64 // bytes; -1 is unlimited
+	GPUs            string
+	SeccompProfile  string // a host file
+	AppArmorProfile string
+	Ulimits         map[string]Ulimit
+	DNS             []string
+	ExtraHosts      []string
+	Binds           []Bind // as configured; mount only what [Spec.CheckBinds] returns
+}
+
+// A Ulimit is a resource limit in a container; -1 is unlimited.
+type Ulimit struct {
+	Soft, Hard int64
 }
 
 // A Bind shows a host path in the sandbox.
 type Bind struct {
 	Source, Target string
 	ReadOnly       bool
+	Options        []string // Docker's options other than ro and rw, such as z
+}
+
+// Guard holds what the bind guard needs to know of the caller and the config.
+type Guard struct {
+	Homes           []string // whose credential directories are blocked
+	Sockets         []string // container engines' sockets that the environment names
+	Sources         Sources
+	ReservedTargets bool // docker.dangerouslyAllowReservedContainerTargets
+}
+
+// Sources says where outside the blocked paths a bind's source may lie.
+type Sources string
+
+const (
+	SourcesNamed     Sources = ""          // in the workspace, or exactly where the config says
+	SourcesWorkspace Sources = "workspace" // dangerouslyAllowExternalBindSources: false
+	SourcesAnywhere  Sources = "anywhere"  // dangerouslyAllowExternalBindSources: true
+)
+
+// Browser holds the settings of the sandbox browser and the browser tool.
+type Browser struct {
+	Enabled          bool
+	Headless         bool
+	NoVNC            bool
+	AutoStart        bool
+	AutoStartTimeout time.Duration
+	Image            string
+	ContainerPrefix  string
+	Network          string
+	CDPPort          int
+	VNCPort          int
+	NoVNCPort        int
+	CDPSourceRange   string // a CIDR, or ""
+	Binds            []Bind // browser.binds if set, else docker.binds; see [Spec.CheckBrowserBinds]
+
+	AllowHostControl    bool
+	HostBrowser         string `json:"-" cbor:"HostBrowser"` // the CDP address of target host
+	AllowedControlURLs  []string
+	AllowedControlHosts []string
+	AllowedControlPorts []int
+}
+
+// OpenShell holds plugins.entries.openshell.config. Its mode is [Spec.WorkspaceMode].
+type OpenShell struct {
+	Name                    string // the sandbox, as OpenClaw names it
+	Command                 string
+	From                    string
+	Gateway                 string
+	GatewayEndpoint         string
+	Workspace               string // OpenShell's own notion: a namespace on the gateway
+	Policy                  string // a host file
+	Providers               []string
+	GPU                     bool
+	AutoProviders           bool
+	RemoteWorkspaceDir      string
+	RemoteAgentWorkspaceDir string
+	Timeout                 time.Duration
 }
 
 // Prune says when an unused sandbox is removed. Zero turns a rule off.
@@ -144,10 +251,62 @@ type Exec struct {
 	Timeout     time.Duration
 	Cleanup     time.Duration // how long a finished job is kept
 	PathPrepend []string
+
+	// The rest is for [Spec.ForExec].
+	Host      ExecHost
+	HostKey   string // the config key that sets Host
+	Node      string // tools.exec.node
+	Nodes     map[string]SSH
+	Elevation []Refusal // the gates of elevated exec that fail
+	Approval  *Refusal  // why a command outside the sandbox would need OpenClaw's approval
+}
+
+// ExecHost says where a command runs.
+type ExecHost string
+
+const (
+	HostAuto    ExecHost = "auto" // the sandbox if there is one, else this machine
+	HostSandbox ExecHost = "sandbox"
+	HostGateway ExecHost = "gateway" // this machine
+	HostNode    ExecHost = "node"
+)
+
+// Files holds the settings of the file tools.
+type Files struct {
+	WorkspaceOnly      bool // tools.fs.workspaceOnly: confines read, write and edit
+	PatchWorkspaceOnly bool // tools.exec.applyPatch.workspaceOnly
 }
 
 // Mirror holds our own settings for what is copied between the sides.
 type Mirror struct {
 	Ignore       []string // gitignore syntax
 	UseGitignore bool
+}
+
+// Skills holds what decides which skills a sandbox gets. It holds names, never values.
+type Skills struct {
+	// Dirs are where skills are sought, strongest first. They need not exist. The first two are
+	// the workspace's own; skills.load.extraDirs come last.
+	Dirs       []string
+	Restricted bool     // the agent has a skills list, and gets only Allowed
+	Allowed    []string // that list
+	Entries    map[string]SkillEntry
+
+	Path   string   // the caller's PATH, for requires.bins
+	Env    []string // sorted names of the variables that have a value, for requires.env
+	Config []string // sorted dotted paths of the config's truthy values, for requires.config
+}
+
+// A SkillEntry is skills.entries.<name>.
+type SkillEntry struct {
+	Disabled  bool
+	Env       []string // the variables that the entry gives a value
+	HasAPIKey bool     // which stands for the skill's primaryEnv
+}
+
+// A Refusal says which setting forbids something.
+type Refusal struct {
+	Key    string // the config key
+	Reason string // a clause that names Key
+	Fix    string
 }

@@ -1,0 +1,255 @@
+package policy
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"clawbridge/internal/fault"
+	"clawbridge/policy/guarded"
+)
+
+// Why the guard refuses a setting. errors.Is finds these; the error's class is [fault.Denied].
+const (
+	ErrEmptyBind          fault.Code = "empty"
+	ErrNonAbsolute        fault.Code = "non_absolute"
+	ErrMalformedBind      fault.Code = "malformed"
+	ErrBlockedSource      fault.Code = "blocked_source"
+	ErrCoversBlocked      fault.Code = "covers_blocked"
+	ErrReservedTarget     fault.Code = "reserved_target"
+	ErrOutsideRoots       fault.Code = "outside_allowed_roots"
+	ErrNetworkHost        fault.Code = "network_host"
+	ErrNetworkContainer   fault.Code = "network_container"
+	ErrSeccompUnconfined  fault.Code = "seccomp_unconfined"
+	ErrAppArmorUnconfined fault.Code = "apparmor_unconfined"
+)
+
+// parseBind reads SOURCE:TARGET[:OPTIONS].
+func parseBind(text string) (Bind, error) {
+	parts := strings.Split(strings.TrimSpace(text), ":")
+	switch {
+	case len(parts) == 1 && parts[0] == "":
+		return Bind{}, ErrEmptyBind.Errorf("a bind is empty")
+	case !filepath.IsAbs(parts[0]):
+		return Bind{}, ErrNonAbsolute.Errorf("the source of %q is not an absolute path (~ and named volumes are not supported)", text)
+	case len(parts) < 2 || len(parts) > 3 || !filepath.IsAbs(parts[1]) || strings.ContainsRune(text, 0):
+		return Bind{}, ErrMalformedBind.Errorf("%q is not /SOURCE:/TARGET or /SOURCE:/TARGET:ro", text)
+	}
+	bind := Bind{Source: filepath.Clean(parts[0]), Target: filepath.Clean(parts[1])}
+	if len(parts) == 2 {
+		return bind, nil
+	}
+	options := strings.Split(parts[2], ",")
+	for _, option := range options {
+		switch option {
+		case "ro":
+			bind.ReadOnly = true
+		case "rw":
+		case "z", "Z", "cached", "delegated", "consistent", "private", "rprivate", "slave", "rslave":
+			bind.Options = append(bind.Options, option)
+		default: // ignoring a misspelt ro would mount it writable
+			return Bind{}, ErrMalformedBind.Errorf("%q has the unsupported option %q; the modes are ro and rw", text, option)
+		}
+	}
+	if bind.ReadOnly && slices.Contains(options, "rw") {
+		return Bind{}, ErrMalformedBind.Errorf("%q is both ro and rw", text)
+	}
+	return bind, nil
+}
+
+// CheckBinds runs the bind guard on docker.binds as the disk is now. A backend calls it at each
+// start, and mounts only what it returns: the sources with every symlink resolved. sockets are
+// further paths to block, such as the engine's socket where a Docker context names it.
+func (s *Spec) CheckBinds(sockets ...string) ([]Bind, error) {
+	return s.checkBinds("sandbox.docker.binds", s.Docker.Binds, sockets)
+}
+
+// CheckBrowserBinds is [Spec.CheckBinds] for the browser's container.
+func (s *Spec) CheckBrowserBinds(sockets ...string) ([]Bind, error) {
+	return s.checkBinds("sandbox.browser.binds", s.Browser.Binds, sockets)
+}
+
+func (s *Spec) checkBinds(key string, binds []Bind, sockets []string) ([]Bind, error) {
+	if len(binds) == 0 {
+		return nil, nil
+	}
+	guard := bindGuard{
+		spec:    s,
+		blocked: bothForms(slices.Concat(systemPaths(), []string{"/root"}, s.Guard.credentials(), s.Guard.Sockets, sockets)),
+		ours:    bothForms(append([]string{s.StateDir}, s.Protected...)),
+		roots:   bothForms([]string{s.Workspace, s.Source()}),
+	}
+	checked := slices.Clone(binds)
+	for i, bind := range binds {
+		source, err := guard.check(bind)
+		if err != nil {
+			return nil, fault.Denied.Errorf("%s: %q: %w", key, bind.Source+":"+bind.Target, err)
+		}
+		checked[i].Source = source
+	}
+	return checked, nil
+}
+
+// A bindGuard holds each path both as written and resolved.
+type bindGuard struct {
+	spec                 *Spec
+	blocked, ours, roots []string
+}
+
+func (g bindGuard) check(bind Bind) (source string, err error) {
+	if err := g.checkBlocked(bind.Source); err != nil {
+		return "", err
+	}
+	source, _, err = followLinks(bind.Source)
+	if err != nil {
+		return "", err
+	}
+	if err := g.checkBlocked(source); err != nil {
+		return "", fmt.Errorf("a symlink leads elsewhere, and %w", err)
+	}
+	if strings.Contains(source, ":") { // the engine would split it anew
+		return "", ErrMalformedBind.Errorf("a symlink leads to %q, which has a colon", source)
+	}
+	if err := g.checkTarget(bind.Target); err != nil {
+		return "", err
+	}
+	return source, g.checkRoots(bind.Source, source)
+}
+
+func (g bindGuard) checkBlocked(source string) error {
+	const fix = "bind a directory that holds only what the sandbox needs; no setting lifts this"
+	under := func(blocked string) error {
+		return fault.WithFix(ErrBlockedSource.Errorf("%q is in the blocked path %s", source, blocked), fix)
+	}
+	for _, blocked := range g.blocked {
+		if withinFolded(source, blocked) {
+			return under(blocked)
+		}
+	}
+	for _, ours := range g.ours {
+		// A workspace usually lies in the state directory, and is no part of the state.
+		inWorkspace := func(root string) bool { return root != ours && within(root, ours) && within(source, root) }
+		if withinFolded(source, ours) && !slices.ContainsFunc(g.roots, inWorkspace) {
+			return under(ours)
+		}
+	}
+	for _, blocked := range slices.Concat(g.blocked, g.ours) {
+		if withinFolded(blocked, source) {
+			return fault.WithFix(ErrCoversBlocked.Errorf("%q contains the blocked path %s", source, blocked), fix)
+		}
+	}
+	for _, name := range []string{"docker.sock", "podman.sock", "containerd.sock"} {
+		if filepath.Base(source) == name {
+			return under(source)
+		}
+		socket := filepath.Join(source, name)
+		if info, err := os.Lstat(socket); err == nil && info.Mode()&fs.ModeSocket != 0 {
+			return fault.WithFix(ErrCoversBlocked.Errorf("%q contains the blocked path %s", source, socket), fix)
+		}
+	}
+	return nil
+}
+
+func (g bindGuard) checkTarget(target string) error {
+	if target == "/" {
+		return ErrReservedTarget.Errorf("the target / would hide the whole sandbox")
+	}
+	if g.spec.Guard.ReservedTargets {
+		return nil
+	}
+	for _, reserved := range []string{"/workspace", "/agent", g.spec.Docker.Workdir} {
+		if reserved != "" && (within(target, reserved) || within(reserved, target)) {
+			return fault.WithFix(ErrReservedTarget.Errorf("the target overlaps the reserved path %s", reserved),
+				"choose another target, or set sandbox.docker.dangerouslyAllowReservedContainerTargets")
+		}
+	}
+	return nil
+}
+
+func (g bindGuard) checkRoots(written, resolved string) error {
+	inRoots := func(path string) bool {
+		return slices.ContainsFunc(g.roots, func(root string) bool { return within(path, root) })
+	}
+	switch g.spec.Guard.Sources {
+	case SourcesAnywhere:
+		return nil
+	case SourcesWorkspace:
+		if inRoots(written) && inRoots(resolved) {
+			return nil
+		}
+		return fault.WithFix(ErrOutsideRoots.Errorf("the source is outside allowed roots (%s)", g.spec.Workspace),
+			"remove sandbox.docker.dangerouslyAllowExternalBindSources: false, which allows only the workspace")
+	}
+	// An outside source is allowed by being named, here or as a root that this one lies in.
+	named := func(bind Bind) bool { return within(resolved, withSystemLinks(bind.Source)) }
+	if inRoots(resolved) || slices.ContainsFunc(slices.Concat(g.spec.Docker.Binds, g.spec.Browser.Binds), named) {
+		return nil
+	}
+	return fault.WithFix(ErrOutsideRoots.Errorf("a symlink leads to %q, outside allowed roots", resolved),
+		"if that is meant, write %q as the source", resolved)
+}
+
+// withSystemLinks resolves only a path's first component: macOS's /tmp and /var are symlinks, and
+// only root can make one in /.
+func withSystemLinks(path string) string {
+	first, rest, _ := strings.Cut(path[1:], "/")
+	return filepath.Join(realPath("/"+first), rest)
+}
+
+func systemPaths() []string {
+	return []string{"/etc", "/private/etc", "/proc", "/sys", "/dev", "/boot", "/run", "/var/run", "/private/var/run"}
+}
+
+func (g Guard) credentials() []string {
+	var paths []string
+	for _, home := range g.Homes {
+		for _, name := range []string{".aws", ".cargo", ".config", ".docker", ".gnupg", ".netrc", ".npm", ".ssh"} {
+			paths = append(paths, filepath.Join(home, name))
+		}
+	}
+	return paths
+}
+
+// bothForms returns each path as written and, where that differs, resolved.
+func bothForms(paths []string) []string {
+	var forms []string
+	for _, path := range paths {
+		if path != "" {
+			forms = append(forms, path, realPath(path))
+		}
+	}
+	return slices.Compact(forms)
+}
+
+// withinFolded is within for a file system that may ignore letter case.
+func withinFolded(path, dir string) bool {
+	return within(guarded.Fold(path), guarded.Fold(dir))
+}
+
+// ProtectedIn returns what a sandbox that can write the host directory dir must be kept from
+// writing, as sorted paths relative to dir. They need not exist. Besides [Spec.Protected] itself,
+// they are the symlinks that lead to it. Their parent directories must not be replaced either.
+func (s *Spec) ProtectedIn(dir string) []string {
+	dir = realPath(dir)
+	var inside []string
+	for _, protected := range s.Protected {
+		resolved, links, _ := followLinks(protected)
+		for _, path := range append(links, resolved) {
+			if path != dir && withinFolded(path, dir) {
+				depth := strings.Count(strings.TrimSuffix(dir, "/"), "/") + 1
+				inside = append(inside, strings.SplitN(path, "/", depth+1)[depth])
+			}
+		}
+	}
+	slices.Sort(inside)
+	var outermost []string
+	for _, path := range inside {
+		if !slices.ContainsFunc(outermost, func(outer string) bool { return within(path, outer) }) {
+			outermost = append(outermost, path)
+		}
+	}
+	return outermost
+}

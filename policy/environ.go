@@ -1,0 +1,91 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strings"
+
+	"clawbridge/internal/fault"
+)
+
+type environment map[string]string
+
+func parseEnviron(environ []string) environment {
+	env := make(environment, len(environ))
+	for _, entry := range environ {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// places are the directories that settings are relative to.
+type places struct {
+	home  string
+	state string
+	// stateDirs are where a config is sought, in order.
+	stateDirs []string
+}
+
+// StateDir returns OpenClaw's state directory for a caller's environment. It need not exist.
+func StateDir(environ []string) (string, error) {
+	p, err := findPlaces(parseEnviron(environ), ".")
+	return p.state, err
+}
+
+// DataDir returns the directory of our own state.
+func DataDir(stateDir string) string { return filepath.Join(stateDir, "clawbridge") }
+
+// findPlaces takes a relative OPENCLAW_HOME or OPENCLAW_STATE_DIR from dir.
+func findPlaces(env environment, dir string) (places, error) {
+	p := places{home: env["HOME"]}
+	if p.home == "" {
+		if account, err := user.Current(); err == nil {
+			p.home = account.HomeDir
+		}
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return places{}, err
+	}
+	if home := cmp.Or(strings.TrimSpace(env["OPENCLAW_HOME"]), p.home); home != "" {
+		p.home = p.abs(home, dir)
+	}
+	if state := strings.TrimSpace(env["OPENCLAW_STATE_DIR"]); state != "" {
+		p.state = p.abs(state, dir)
+		p.stateDirs = []string{p.state}
+		return p, nil
+	}
+	if p.home == "" {
+		return places{}, fault.WithFix(errors.New("this user has no home directory"), "set HOME or OPENCLAW_STATE_DIR")
+	}
+	p.stateDirs = []string{filepath.Join(p.home, ".openclaw"), filepath.Join(p.home, ".clawdbot")}
+	p.state = cmp.Or(firstExisting(p.stateDirs), p.stateDirs[0])
+	return p, nil
+}
+
+// abs expands a leading ~ and takes a relative path from dir. Symlinks stay.
+func (p places) abs(path, dir string) string {
+	switch {
+	case p.home != "" && (path == "~" || strings.HasPrefix(path, "~/")):
+		return filepath.Join(p.home, path[1:])
+	case filepath.IsAbs(path):
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+// firstExisting counts a dangling symlink, and a path that cannot be looked at, as existing: they
+// are errors to report, not reasons to use something else.
+func firstExisting(paths []string) string {
+	for _, path := range paths {
+		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
+			return path
+		}
+	}
+	return ""
+}

@@ -1,0 +1,123 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"clawbridge/internal/fault"
+)
+
+// A Route is what one call asks of where its command runs: the exec tool's parameters of these
+// names. The zero Route asks nothing.
+type Route struct {
+	Elevated bool
+	Host     ExecHost
+	Node     string
+	Ask      string // "always" wants an approval
+}
+
+// ForExec returns the Spec that runs a command: s itself, or a copy for this machine or a node, as
+// route and tools.exec.host say. Every command passes through it, and it includes Allow("exec").
+// A refusal is [fault.Denied] and names the gate.
+func (s *Spec) ForExec(route Route) (*Spec, error) {
+	if err := s.Allow("exec"); err != nil {
+		return nil, err
+	}
+	if s.Elevated || s.Node != "" {
+		return s, nil // already routed
+	}
+	host, err := s.execHost(route)
+	switch {
+	case err != nil:
+		return nil, err
+	case host == HostSandbox:
+		return s, nil
+	case s.Exec.Approval != nil:
+		return nil, s.Exec.Approval.refuse("exec outside the sandbox")
+	case route.Ask == "always":
+		return nil, fault.Denied.Errorf(`exec with ask "always" is denied: only OpenClaw can ask for approval`)
+	case host == HostNode:
+		return s.onNode(route.Node)
+	case !s.Sandboxed:
+		return s, nil
+	}
+	return s.outside(), nil
+}
+
+// execHost decides among sandbox, gateway and node.
+func (s *Spec) execHost(route Route) (ExecHost, error) {
+	configured, asked := cmp.Or(s.Exec.Host, HostAuto), cmp.Or(route.Host, HostAuto)
+	if !slices.Contains([]ExecHost{HostAuto, HostSandbox, HostGateway, HostNode}, asked) {
+		return "", fault.Denied.Errorf("exec host %q is none of auto, sandbox, gateway and node", asked)
+	}
+	key := cmp.Or(s.Exec.HostKey, "tools.exec.host")
+	if route.Elevated && s.Sandboxed {
+		if len(s.Exec.Elevation) > 0 {
+			return "", s.Exec.Elevation[0].refuse("elevated exec")
+		}
+		if configured == HostNode {
+			return HostNode, nil
+		}
+		if asked != HostNode {
+			return HostGateway, nil
+		}
+	}
+	host := configured
+	if asked != HostAuto && asked != configured {
+		// A call may always stay in its sandbox. Without one, auto leaves the choice to the call.
+		if asked != HostSandbox && (configured != HostAuto || s.Sandboxed) {
+			return "", Refusal{key, fmt.Sprintf("%s is %q", key, configured),
+				fmt.Sprintf("set %s to %q", key, asked)}.refuse(fmt.Sprintf("exec on host %q", asked))
+		}
+		host = asked
+	}
+	switch {
+	case host == HostSandbox && !s.Sandboxed:
+		return "", Refusal{key, "this session has no sandbox", `set agents.defaults.sandbox.mode to "all", or ` +
+			key + ` to "auto"`}.refuse(`exec on host "sandbox"`)
+	case host != HostAuto:
+		return host, nil
+	case s.Sandboxed:
+		return HostSandbox, nil
+	}
+	return HostGateway, nil
+}
+
+// outside copies s without what belongs to its sandbox.
+func (s *Spec) outside() *Spec {
+	out := *s
+	out.Elevated, out.Sandboxed, out.WorkspaceMode = s.Sandboxed, false, WorkspaceBind
+	out.Env, out.Skills, out.Docker.Binds = nil, Skills{}, nil
+	return &out
+}
+
+// onNode gives a node an empty directory of its own to start in: nothing of the workspace is sent.
+func (s *Spec) onNode(asked string) (*Spec, error) {
+	const key = ownSettings + ".nodes"
+	if asked != "" && s.Exec.Node != "" && asked != s.Exec.Node {
+		return nil, Refusal{"tools.exec.node", fmt.Sprintf("tools.exec.node is %q", s.Exec.Node),
+			"leave node out, or change tools.exec.node"}.refuse(fmt.Sprintf("exec on node %q", asked))
+	}
+	name, known := cmp.Or(asked, s.Exec.Node), slices.Sorted(maps.Keys(s.Exec.Nodes))
+	if name == "" && len(known) == 1 {
+		name = known[0]
+	}
+	target, ok := s.Exec.Nodes[name]
+	switch {
+	case name == "" && len(known) > 1:
+		return nil, Refusal{"tools.exec.node", key + " has several nodes, and tools.exec.node picks none",
+			"set tools.exec.node to one of " + strings.Join(known, ", ")}.refuse("exec on a node")
+	case !ok:
+		return nil, Refusal{key, fmt.Sprintf("%s has no node %q", key, name),
+			"name its SSH target in " + key}.refuse("exec on a node")
+	}
+	out := s.outside()
+	out.Node, out.SSH = name, target
+	out.Sandboxed, out.Backend, out.WorkspaceMode, out.Access = true, BackendSSH, WorkspaceRemote, AccessNone
+	out.Scope, out.SkipBootstrap = ScopeAgent, true
+	out.setNames(scopeKeyOf("agent:"+s.AgentID+":node:"+name, s.Workspace))
+	return out, nil
+}

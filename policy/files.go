@@ -1,0 +1,98 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"clawbridge/internal/fault"
+)
+
+// readText reads a regular file of at most limit bytes that check, if given, accepts. A byte order
+// mark picks the encoding.
+func readText(path string, flags int, limit int64, check func(fs.FileInfo) error) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|flags, 0) // a FIFO must not block
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	if check != nil {
+		if err := check(info); err != nil {
+			return nil, err
+		}
+	}
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data, err
+}
+
+// checkOneLink refuses a file with a second name, through which it could be changed unseen.
+func checkOneLink(path string, info fs.FileInfo) error {
+	if info.Sys().(*syscall.Stat_t).Nlink > 1 {
+		return fault.WithFix(fmt.Errorf("%s has more than one hard link", path), "replace it with a copy")
+	}
+	return nil
+}
+
+// within reports whether path is dir or lies below it. Both are clean and absolute.
+func within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// maxLinks is Linux's limit on the symlinks in one lookup.
+const maxLinks = 40
+
+// followLinks resolves an absolute path as the kernel would, and also where it does not exist: a
+// dangling symlink leads to the place that it names. links are the symlinks on the way.
+func followLinks(path string) (resolved string, links []string, err error) {
+	resolved = "/"
+	for rest := path; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		next := filepath.Join(resolved, name)
+		target, err := os.Readlink(next)
+		switch {
+		case errors.Is(err, syscall.EINVAL), errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+			resolved = next
+			continue
+		case err != nil:
+			return filepath.Join(next, rest), links, err
+		case len(links) == maxLinks:
+			return filepath.Join(next, rest), links, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
+		}
+		links = append(links, next)
+		rest = target + "/" + rest
+		if filepath.IsAbs(target) {
+			resolved = "/"
+		}
+	}
+	return resolved, links, nil
+}
+
+// realPath is followLinks as far as it gets, for paths that are compared and never opened.
+func realPath(path string) string {
+	resolved, _, _ := followLinks(path)
+	return resolved
+}
