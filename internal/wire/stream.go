@@ -111,6 +111,9 @@ func (s *Stream) Close() error {
 	return nil
 }
 
+// Abort is Close with a reason, which both ends then read.
+func (s *Stream) Abort(reason error) { s.close(reason, ErrorOf(reason)) }
+
 func (s *Stream) close(local error, forPeer *Error) {
 	var payload []byte
 	if forPeer != nil {

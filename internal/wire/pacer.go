@@ -1,0 +1,78 @@
+package wire
+
+import "time"
+
+const (
+	// slowRTT is the round trip from which compressing pays.
+	slowRTT = 3 * time.Millisecond
+	// minQueueTarget is how long data may wait in the link's queues, on top of the round trip.
+	minQueueTarget = 20 * time.Millisecond
+
+	firstWindow = 1 << 20
+	minWindow   = 256 << 10
+
+	// A probe follows this much data, so that the peer's acknowledgement comes well before a limit.
+	probeWireBytes = 64 << 10
+	probeDataBytes = 512 << 10
+)
+
+// A pacer keeps a link full and its queues short. SSH and TCP would accept megabytes, and a
+// keystroke would wait behind them; so the pacer measures the delay that its own data adds, and
+// sizes the window to hold that at a target.
+type pacer struct {
+	minRTT      time.Duration // 0 until measured
+	window      float64
+	sent, acked uint32 // wire bytes; they wrap
+	adjustedAt  uint32 // acked, at the last measurement
+	limited     bool   // the window has held data back since then
+
+	unprobedWire, unprobedData int
+}
+
+func newPacer() pacer { return pacer{window: firstWindow} }
+
+var epoch = time.Now()
+
+// stamp is a clock in microseconds that wraps, and is never 0.
+func stamp() uint32 { return uint32(time.Since(epoch).Microseconds()) | 1 }
+
+func (p *pacer) slow() bool { return p.minRTT >= slowRTT }
+
+func (p *pacer) open() bool {
+	if float64(p.sent-p.acked) < p.window {
+		return true
+	}
+	p.limited = true
+	return false
+}
+
+// sending books a packet, and reports whether it should carry a probe.
+func (p *pacer) sending(wireBytes, dataBytes int) bool {
+	p.sent += uint32(wireBytes)
+	p.unprobedWire += wireBytes
+	p.unprobedData += dataBytes
+	if p.unprobedWire < probeWireBytes && p.unprobedData < probeDataBytes {
+		return false
+	}
+	p.unprobedWire, p.unprobedData = 0, 0
+	return true
+}
+
+func (p *pacer) acknowledged(wireAck, echo uint32) {
+	p.acked = wireAck
+	if echo != 0 {
+		p.measured(time.Duration(stamp()-echo+1) * time.Microsecond)
+	}
+}
+
+func (p *pacer) measured(rtt time.Duration) {
+	if p.minRTT == 0 || rtt < p.minRTT {
+		p.minRTT = rtt
+	}
+	target := max(minQueueTarget, p.minRTT/2)
+	room := max(1-float64(rtt-p.minRTT)/float64(target), -1) // 1 with no queue, 0 at the target
+	if room < 0 || p.limited {
+		p.window = min(max(p.window+room*float64(p.acked-p.adjustedAt)/2, minWindow), maxUnacked)
+	}
+	p.adjustedAt, p.limited = p.acked, false
+}

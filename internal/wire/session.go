@@ -1,0 +1,259 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"sync"
+	"time"
+)
+
+// maxUnacked bounds what a session keeps for sending again.
+const maxUnacked = 8 << 20
+
+// A session is a byte stream that outlives its links. While it has none, Read and Write wait.
+type session struct {
+	timing Timing
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	link     *link
+	unacked  bytes.Buffer
+	acked    uint64 // bytes that the peer has confirmed
+	received uint64 // bytes that Read has returned
+	err      error
+}
+
+func newSession(timing Timing) *session {
+	s := &session{timing: timing}
+	s.changed.L = &s.mu
+	return s
+}
+
+// detach drops the current link, and returns how much has arrived over all of them.
+func (s *session) detach() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drop(s.link, errors.New("replaced by a new link"))
+	return s.received
+}
+
+// attach continues on a new link, from the byte that the peer says it lacks.
+func (s *session) attach(conn io.ReadWriteCloser, in io.Reader, peerReceived uint64) (*link, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil {
+		return nil, s.err
+	}
+	if err := s.acknowledge(peerReceived); err != nil {
+		return nil, err
+	}
+	s.link = newLink(conn, in)
+	go s.tend(s.link, bytes.Clone(s.unacked.Bytes()))
+	s.changed.Broadcast()
+	return s.link, nil
+}
+
+// acknowledge needs s.mu.
+func (s *session) acknowledge(total uint64) error {
+	if total < s.acked || total-s.acked > uint64(s.unacked.Len()) {
+		return errors.New("the peer acknowledged bytes that were not sent")
+	}
+	s.unacked.Next(int(total - s.acked))
+	s.acked = total
+	return nil
+}
+
+// drop ends a link, but not the session. It needs s.mu.
+func (s *session) drop(l *link, cause error) {
+	if l == nil || l != s.link {
+		return
+	}
+	s.link, l.cause = nil, cause
+	close(l.broken)
+	go l.conn.Close() // may wait for a child process
+	s.changed.Broadcast()
+}
+
+func (s *session) breakLink(l *link, cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drop(l, cause)
+}
+
+// tend sends again what the last link lost. Then it answers probes, and watches for silence.
+func (s *session) tend(l *link, replay []byte) {
+	go s.watch(l)
+	s.send(l, nil, true)
+	for len(replay) > 0 {
+		n := min(len(replay), bulkQueueBytes)
+		s.send(l, replay[:n], false)
+		replay = replay[n:]
+	}
+	s.mu.Lock()
+	l.caughtUp = true
+	s.changed.Broadcast()
+	s.mu.Unlock()
+
+	keepalive := time.NewTicker(s.timing.Keepalive)
+	defer keepalive.Stop()
+	for {
+		select {
+		case <-l.broken:
+			return
+		case <-l.probed:
+			s.send(l, nil, false)
+		case <-keepalive.C:
+			s.send(l, nil, true)
+		}
+	}
+}
+
+// watch counts ticks rather than reading a clock, so that waking from sleep is not taken for silence.
+func (s *session) watch(l *link) {
+	ticker := time.NewTicker(s.timing.Keepalive)
+	defer ticker.Stop()
+	for silent := 0; silent < missedKeepalives; silent++ {
+		select {
+		case <-l.broken:
+			return
+		case <-ticker.C:
+		}
+		if l.heard.Swap(false) {
+			silent = -1
+		}
+	}
+	s.breakLink(l, errors.New("the link went silent"))
+}
+
+// send writes one packet. Failing breaks the link, and the data goes again on the next.
+func (s *session) send(l *link, data []byte, probe bool) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	s.mu.Lock()
+	slow := l.pace.slow()
+	s.mu.Unlock()
+	packet, head := l.pack(data, slow)
+
+	s.mu.Lock()
+	head.Ack, head.WireAck = s.received, l.wireReceived
+	head.Echo, l.echo = l.echo, 0
+	if l.pace.sending(len(packet)-headerBytes, len(data)) || probe {
+		head.Probe = stamp()
+	}
+	s.mu.Unlock()
+
+	head.put(packet)
+	if _, err := l.conn.Write(packet); err != nil {
+		// The reader may know better why, as when the guest printed an error and left.
+		time.AfterFunc(s.timing.Keepalive/8, func() { s.breakLink(l, err) })
+	}
+}
+
+// Write is for one goroutine at a time.
+func (s *session) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	for s.err == nil && (s.link == nil || !s.link.caughtUp || !s.link.pace.open() || s.unacked.Len() >= maxUnacked) {
+		s.changed.Wait()
+	}
+	l, err := s.link, s.err
+	if err == nil {
+		s.unacked.Write(p)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return 0, err
+	}
+	s.send(l, p, false)
+	return len(p), nil
+}
+
+// Read is for one goroutine, which must keep calling it: acknowledgements arrive here too.
+func (s *session) Read(p []byte) (int, error) {
+	for {
+		s.mu.Lock()
+		for s.link == nil && s.err == nil {
+			s.changed.Wait()
+		}
+		l, err := s.link, s.err
+		s.mu.Unlock()
+		if err != nil {
+			return 0, err
+		}
+
+		n, head, err := l.read(p)
+		s.mu.Lock()
+		if l != s.link {
+			n = 0 // the peer has been told that these bytes did not arrive
+		} else if err != nil {
+			s.drop(l, err)
+		} else if err := s.account(l, n, head); err != nil {
+			s.end(err)
+		}
+		s.mu.Unlock()
+		if n > 0 {
+			return n, nil
+		}
+	}
+}
+
+// account books n bytes, and the header of their packet once it is complete. It needs s.mu.
+func (s *session) account(l *link, n int, head *header) error {
+	s.received += uint64(n)
+	if head == nil {
+		return nil
+	}
+	if head.Size == farewell {
+		return io.EOF
+	}
+	if err := s.acknowledge(head.Ack); err != nil {
+		return err
+	}
+	l.wireReceived += head.wireSize()
+	l.pace.acknowledged(head.WireAck, head.Echo)
+	if head.Probe != 0 {
+		l.echo = head.Probe
+		select {
+		case l.probed <- struct{}{}:
+		default:
+		}
+	}
+	s.changed.Broadcast()
+	return nil
+}
+
+// end needs s.mu.
+func (s *session) end(cause error) {
+	if s.err == nil {
+		s.err = cause
+		s.drop(s.link, cause)
+		s.changed.Broadcast()
+	}
+}
+
+func (s *session) fail(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.end(cause)
+}
+
+// Close tells the peer, if the link allows, so that it does not wait for a reconnect.
+func (s *session) Close() error {
+	s.mu.Lock()
+	l := s.link
+	s.mu.Unlock()
+	if l != nil {
+		giveUp := time.AfterFunc(s.timing.Keepalive/8, func() { s.fail(ErrClosed) })
+		defer giveUp.Stop()
+		go l.sayFarewell()
+		<-l.broken // the peer hangs up
+	}
+	s.fail(ErrClosed)
+	return nil
+}
+
+func (s *session) ended() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err != nil
+}

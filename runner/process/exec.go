@@ -1,0 +1,88 @@
+package process
+
+import (
+	"context"
+
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+)
+
+// execute runs a command in a guest, under the ordering rule. The marks follow its ending.
+var execute = wire.StreamMethod[executeRequest]("process.execute")
+
+type executeRequest struct {
+	Command Command
+	Ahead   []order.Mark
+}
+
+// Handle is the guest's side of [InGuest].
+func Handle(router *wire.Router, starter Starter, feeds *order.Feeds) {
+	execute.Handle(router, func(ctx context.Context, request executeRequest, s *wire.Stream) error {
+		if err := feeds.Reach(ctx, request.Ahead); err != nil {
+			return err
+		}
+		var back []order.Mark
+		err := Serve(ctx, s, starter, request.Command, func(err error) error {
+			back = feeds.Flush(ctx, request.Ahead)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return s.Send(back)
+	})
+}
+
+// InGuest starts commands across a connection. A command sees all that was written in the views
+// before it, and they show all that it wrote when Wait returns.
+type InGuest struct {
+	Conn  wire.Conn
+	Views []order.View
+}
+
+// Start implements [Starter].
+func (g InGuest) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
+	p := &guestProcess{done: make(chan struct{})}
+	started := make(chan struct{})
+	go func() {
+		defer close(p.done)
+		var failure error // of the command, which does not spoil the turn
+		err := order.Turn(ctx, g.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
+			s, err := execute.Open(ctx, g.Conn, executeRequest{cmd, ahead})
+			if err != nil {
+				return nil, err
+			}
+			defer s.Close()
+			p.Remote = Attach(s, stdio)
+			close(started)
+			if p.exit, failure = p.Remote.Wait(); p.Remote.err != nil {
+				return nil, failure
+			}
+			err = s.Expect(&back)
+			return back, err
+		})
+		if p.err = failure; failure == nil {
+			p.err = err
+		}
+	}()
+	select {
+	case <-started:
+	case <-p.done:
+		if p.Remote == nil {
+			return nil, p.err
+		}
+	}
+	return p, nil
+}
+
+type guestProcess struct {
+	*Remote
+	done chan struct{}
+	exit Exit
+	err  error
+}
+
+func (p *guestProcess) Wait() (Exit, error) {
+	<-p.done
+	return p.exit, p.err
+}

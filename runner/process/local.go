@@ -1,0 +1,166 @@
+package process
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/internal/fault"
+)
+
+// Local starts commands on this machine. Each gets a session of its own.
+type Local struct{}
+
+var errTimedOut = errors.New("timed out")
+
+// Start implements [Starter].
+func (Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	env := environment(cmd)
+	program, err := locate(cmd, env)
+	if err != nil {
+		return nil, err
+	}
+	plumbing, err := connect(cmd.Terminal, stdio)
+	if err != nil {
+		return nil, err
+	}
+	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: env, Files: plumbing.childFDs(), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.Terminal != nil}}
+	started, err := spawn(program, cmd.Argv, attr)
+	if errors.Is(err, syscall.ENOEXEC) && isText(program) {
+		// As execvp does for a script without a #! line.
+		started, err = spawn("/bin/sh", append([]string{"sh", program}, cmd.Argv[1:]...), attr)
+	}
+	plumbing.closeChildEnds()
+	if err != nil {
+		plumbing.abandon()
+		return nil, startError(cmd.Argv[0], err)
+	}
+	p := &localProcess{child: started, plumbing: plumbing, done: make(chan struct{})}
+	plumbing.start()
+	go p.supervise(ctx, cmd.Timeout)
+	return p, nil
+}
+
+func startError(name string, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return ErrNotFound.Errorf("%s: its interpreter or loader is missing", name)
+	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
+		return fault.WithFix(fmt.Errorf("%s: %w", name, err), "the sandbox is at its limit of processes or memory")
+	}
+	return ErrNotExecutable.Errorf("%s: %w", name, err)
+}
+
+type localProcess struct {
+	child       *child
+	plumbing    *plumbing
+	interrupted atomic.Bool
+
+	done chan struct{}
+	exit Exit
+	err  error
+}
+
+func (p *localProcess) supervise(ctx context.Context, timeout time.Duration) {
+	defer close(p.done)
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimedOut)
+		defer cancel()
+	}
+	var stopped error
+	select {
+	case <-p.child.exited:
+	case <-ctx.Done():
+		stopped = context.Cause(ctx)
+		p.child.killTree()
+		<-p.child.exited
+	}
+
+	status := p.child.status
+	p.exit = Exit{Code: status.ExitStatus(), TimedOut: errors.Is(stopped, errTimedOut)}
+	if status.Signaled() {
+		p.exit.Code, p.exit.Signal = 128+int(status.Signal()), unix.SignalName(status.Signal())
+	}
+	// On a terminal, Ctrl-C is no call of Signal; a shell that it ends exits 130.
+	ctrlC := p.plumbing.terminal != nil && p.exit.Code == 128+int(syscall.SIGINT)
+	if stopped == nil && (status.Signaled() || ctrlC || p.interrupted.Load()) {
+		p.child.killTree()
+	}
+	p.err = p.plumbing.finish()
+	if stopped != nil && !p.exit.TimedOut {
+		p.err = stopped
+	}
+}
+
+func (p *localProcess) Signal(name string) error {
+	signal := unix.SignalNum(name)
+	switch signal {
+	case 0:
+		return fmt.Errorf("no such signal: %q", name)
+	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM:
+		p.interrupted.Store(true)
+	}
+	select {
+	case <-p.child.exited:
+	default:
+		p.child.signalGroup(signal)
+	}
+	return nil
+}
+
+func (p *localProcess) Resize(size Terminal) error { return p.plumbing.resize(size) }
+
+func (p *localProcess) Wait() (Exit, error) {
+	<-p.done
+	return p.exit, p.err
+}
+
+// A child is a started command, and the root of its tree.
+type child struct {
+	pid    int
+	mark   uint64 // inherited by all its descendants; 0 if the system has no means
+	exited chan struct{}
+	status syscall.WaitStatus // set before exited is closed
+}
+
+// spawning serialises forks: each sets the mark that its child inherits, and the reaper must not
+// collect a child that is not yet on record.
+var spawning sync.Mutex
+
+func spawn(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
+	spawning.Lock()
+	defer spawning.Unlock()
+	mark, unmark := markChildren()
+	pid, err := syscall.ForkExec(program, argv, attr)
+	unmark()
+	if err != nil {
+		return nil, err
+	}
+	c := &child{pid: pid, mark: mark, exited: make(chan struct{})}
+	collect(c)
+	return c, nil
+}
+
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start := make([]byte, 80)
+	n, _ := file.Read(start)
+	return !bytes.Contains(start[:n], []byte{0})
+}

@@ -1,0 +1,234 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"clawbridge/internal/fault"
+)
+
+// ErrNoTerminal means that the machine lets us open no pty.
+const ErrNoTerminal fault.Code = "no_terminal"
+
+// maxPipeBytes is the most that a pipe can hold, and so the most that a command can have left in it.
+const maxPipeBytes = 1 << 20
+
+// plumbing joins a command's three descriptors to a [Stdio].
+type plumbing struct {
+	child    [3]*os.File
+	stdin    io.Reader
+	input    *os.File // our end of the command's input
+	outputs  []*output
+	terminal *os.File // our end of the pty, if there is one
+}
+
+type output struct {
+	from *os.File
+	to   io.Writer
+	done chan error
+}
+
+func connect(terminal *Terminal, stdio Stdio) (*plumbing, error) {
+	p := &plumbing{stdin: stdio.Stdin}
+	var err error
+	if terminal != nil {
+		err = p.openTerminal(*terminal, stdio.Stdout)
+	} else {
+		err = p.openPipes(stdio)
+	}
+	if err != nil {
+		p.closeChildEnds()
+		p.abandon()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *plumbing) openPipes(stdio Stdio) (err error) {
+	if p.child[0], p.input, err = os.Pipe(); err != nil {
+		return err
+	}
+	if p.child[1], err = p.pipeTo(stdio.Stdout); err != nil {
+		return err
+	}
+	if p.child[2] = p.child[1]; !stdio.merged() {
+		p.child[2], err = p.pipeTo(stdio.Stderr)
+	}
+	return err
+}
+
+func (s Stdio) merged() bool {
+	return s.Stdout != nil && reflect.ValueOf(s.Stdout).Comparable() && s.Stdout == s.Stderr
+}
+
+func (p *plumbing) pipeTo(to io.Writer) (*os.File, error) {
+	ours, theirs, err := os.Pipe()
+	if err == nil {
+		p.addOutput(ours, to)
+	}
+	return theirs, err
+}
+
+func (p *plumbing) addOutput(from *os.File, to io.Writer) {
+	if to == nil {
+		to = io.Discard
+	}
+	p.outputs = append(p.outputs, &output{from: from, to: to, done: make(chan error, 1)})
+}
+
+func (p *plumbing) openTerminal(size Terminal, to io.Writer) error {
+	master, tty, err := pty.Open()
+	if err != nil {
+		return ErrNoTerminal.Errorf("cannot open a terminal: %w", err)
+	}
+	defer master.Close()
+	p.child = [3]*os.File{tty, tty, tty}
+	// pty's file blocks and ignores deadlines; a non-blocking copy does neither.
+	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("cannot open a terminal: %w", err)
+	}
+	err = unix.SetNonblock(fd, true)
+	p.terminal = os.NewFile(uintptr(fd), "pty")
+	p.input = p.terminal
+	p.addOutput(p.terminal, to)
+	return errors.Join(err, p.resize(size))
+}
+
+func (p *plumbing) resize(size Terminal) (err error) {
+	if p.terminal == nil {
+		return errors.New("the command has no terminal")
+	}
+	withFD(p.terminal, func(fd uintptr) {
+		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
+	return err
+}
+
+// withFD does nothing on a closed file. File.Fd would make the file block.
+func withFD(file *os.File, use func(fd uintptr)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(use)
+	}
+}
+
+func (p *plumbing) childFDs() []uintptr {
+	return []uintptr{p.child[0].Fd(), p.child[1].Fd(), p.child[2].Fd()}
+}
+
+func (p *plumbing) closeChildEnds() {
+	for _, file := range p.child {
+		file.Close()
+	}
+}
+
+func (p *plumbing) abandon() {
+	p.input.Close()
+	for _, o := range p.outputs {
+		o.from.Close()
+	}
+}
+
+func (p *plumbing) start() {
+	go p.feed()
+	for _, o := range p.outputs {
+		go o.pump()
+	}
+}
+
+func (p *plumbing) feed() {
+	last := byte('\n')
+	if p.stdin != nil {
+		_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
+			last = data[len(data)-1]
+			return p.input.Write(data)
+		}), readerOnly{p.stdin}) // a command need not read its input
+	}
+	if p.terminal == nil {
+		p.input.Close()
+		return
+	}
+	// A terminal's end of input is Ctrl-D at the start of a line; elsewhere it only ends the line.
+	if last != '\n' && last != '\r' {
+		_, _ = p.input.WriteString("\x04")
+	}
+	_, _ = p.input.WriteString("\x04")
+}
+
+// finish delivers what the ended command has written, without waiting for children that hold its
+// descriptors.
+func (p *plumbing) finish() (err error) {
+	if p.terminal == nil {
+		p.input.Close()
+	}
+	for _, o := range p.outputs {
+		_ = o.from.SetReadDeadline(time.Unix(1, 0)) // fails once the pump has met the end
+		err = errors.Join(err, <-o.done)
+	}
+	return err
+}
+
+var chunks = sync.Pool{New: func() any { return new([maxChunkBytes]byte) }}
+
+func (o *output) pump() {
+	defer o.from.Close()
+	buf := chunks.Get().(*[maxChunkBytes]byte)
+	defer chunks.Put(buf)
+	err := o.copy(buf[:])
+	o.done <- err
+	if err == nil {
+		// Background children may write on; closing would kill them with SIGPIPE.
+		_, _ = io.Copy(io.Discard, o.from)
+	}
+}
+
+func (o *output) copy(buf []byte) error {
+	for total := 0; ; {
+		n, err := o.from.Read(buf)
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return o.drain(buf)
+		case err != nil: // EOF, or EIO from a pty
+			return nil
+		case total < maxPipeBytes && total+n >= maxPipeBytes:
+			withFD(o.from, widen) // only now, as a user's pipes share a quota
+		}
+		total += n
+		if _, err := o.to.Write(buf[:n]); err != nil {
+			return err
+		}
+	}
+}
+
+// drain takes what is there now. A child that writes for ever does not hold it up.
+func (o *output) drain(buf []byte) error {
+	_ = o.from.SetReadDeadline(time.Time{})
+	for left := maxPipeBytes; left > 0; {
+		n := 0
+		withFD(o.from, func(fd uintptr) { n, _ = syscall.Read(int(fd), buf) })
+		if n <= 0 {
+			break
+		}
+		if _, err := o.to.Write(buf[:n]); err != nil {
+			return err
+		}
+		left -= n
+	}
+	return nil
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
+
+// readerOnly hides WriteTo, which may write nothing at all.
+type readerOnly struct{ io.Reader }
