@@ -8,8 +8,14 @@ package fsbridge
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
+	"syscall"
 )
+
+// ErrNotRegular is how [FS.Open] refuses a FIFO, a socket or a device. Test for it as ENXIO, which
+// also survives the wire. A directory gives EISDIR.
+var ErrNotRegular = fmt.Errorf("not a regular file%.0w", syscall.ENXIO)
 
 // An FS is a directory tree, safe for concurrent use. Its errors wrap the true [syscall.Errno].
 // A symlink where a directory or an openable file is needed gives ELOOP or ENOTDIR.
@@ -38,6 +44,7 @@ type FS interface {
 }
 
 // A File stays the same file when its name is removed or replaced. It is safe for concurrent use.
+// Closing it a second time gives [fs.ErrClosed].
 type File interface {
 	// ReadAt follows [io.ReaderAt]: fewer bytes than asked come with an error, io.EOF at the end.
 	ReadAt(ctx context.Context, buf []byte, offset int64) (int, error)

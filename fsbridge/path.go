@@ -54,6 +54,9 @@ func (p *Path) UnmarshalBinary(data []byte) (err error) {
 	return err
 }
 
+// UnmarshalText is UnmarshalBinary for the other form that a string can take in a message.
+func (p *Path) UnmarshalText(text []byte) error { return p.UnmarshalBinary(text) }
+
 // Child returns the entry of directory p that is called name.
 func (p Path) Child(name string) (Path, error) {
 	if err := CheckName(name); err != nil {

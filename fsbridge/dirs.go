@@ -1,0 +1,99 @@
+package fsbridge
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+	"syscall"
+)
+
+// MkdirAll makes dir and its missing parents. Anything else in the way, also a symlink to a
+// directory, is an error.
+func MkdirAll(ctx context.Context, tree FS, dir Path, perm fs.FileMode) error {
+	if dir == Root {
+		return nil
+	}
+	err := tree.Mkdir(ctx, dir, perm)
+	if errors.Is(err, syscall.ENOENT) {
+		if err := MkdirAll(ctx, tree, dir.Dir(), perm); err != nil {
+			return err
+		}
+		err = tree.Mkdir(ctx, dir, perm)
+	}
+	if !errors.Is(err, syscall.EEXIST) {
+		return err
+	}
+	info, err := tree.Stat(ctx, dir)
+	if err == nil && !info.Mode.IsDir() {
+		return &fs.PathError{Op: "mkdir", Path: string(dir), Err: syscall.ENOTDIR}
+	}
+	return err
+}
+
+// RemoveAll removes p and all below it, however deep, and read-only directories too. A missing p
+// is no error. The root is emptied and stays.
+func RemoveAll(ctx context.Context, tree FS, p Path) error {
+	info, err := tree.Stat(ctx, p)
+	if err == nil {
+		err = removal{tree, p}.remove(ctx, p, info)
+	}
+	return unlessGone(err)
+}
+
+type removal struct {
+	tree FS
+	top  Path
+}
+
+func (r removal) remove(ctx context.Context, p Path, info Info) error {
+	if !info.Mode.IsDir() {
+		return r.tree.Unlink(ctx, p)
+	}
+	if info.Mode&0o700 != 0o700 {
+		// If this fails and it matters, what follows says so.
+		_ = r.tree.SetAttr(ctx, p, Attr{Mode: new(info.Mode | 0o700)})
+	}
+	if !hasRoomBelow(p) && hasRoomBelow(TempPath(r.top)) {
+		// Its entries would have no Path, so bring it nearer.
+		nearer := TempPath(r.top)
+		if err := r.tree.Rename(ctx, p, nearer, NoReplace); err != nil {
+			return err
+		}
+		p = nearer
+	}
+	entries, err := r.tree.List(ctx, p)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		child, err := p.Child(entry.Name)
+		if err == nil {
+			err = r.remove(ctx, child, entry.Info)
+		}
+		if unlessGone(err) != nil {
+			return err
+		}
+	}
+	if p == Root {
+		return nil
+	}
+	return r.tree.Rmdir(ctx, p)
+}
+
+func hasRoomBelow(dir Path) bool {
+	return len(dir)+1+MaxNameBytes <= MaxPathBytes && strings.Count(string(dir), "/")+1 < MaxDepth
+}
+
+func unlessGone(err error) error {
+	if errors.Is(err, syscall.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// IsAbsent reports whether err says that a path leads to nothing: a name in it is missing, or one
+// above its end is a file or a symlink.
+func IsAbsent(err error) bool {
+	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
+}

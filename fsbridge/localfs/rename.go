@@ -1,0 +1,81 @@
+package localfs
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/fsbridge"
+)
+
+// A place is one name in an open directory.
+type place struct {
+	dir  int
+	name string
+}
+
+func (t *tree) Link(_ context.Context, existing, p fsbridge.Path) error {
+	return t.between("link", existing, p, link)
+}
+
+func (t *tree) Rename(_ context.Context, from, to fsbridge.Path, how fsbridge.RenameMode) error {
+	return t.between("rename", from, to, func(source, target place) error {
+		if how == fsbridge.Replace {
+			return rename(source, target)
+		}
+		flag := uint(renameNoReplace)
+		if how == fsbridge.Exchange {
+			flag = renameExchange
+		}
+		err := renameWith(source, target, flag)
+		// EINVAL is how NFS and many FUSE servers refuse a flag, and also means "into itself".
+		nested := from.Within(to) || to.Within(from)
+		refused := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EINVAL) && !nested
+		switch {
+		case !refused:
+			return err
+		case how == fsbridge.Exchange:
+			return unix.ENOTSUP
+		}
+		return claimAndRename(source, target)
+	})
+}
+
+// claimAndRename is NoReplace for a file system without it: a call that fails with EEXIST takes the
+// name first.
+func claimAndRename(source, target place) error {
+	if isDir(source) {
+		if err := unix.Mkdirat(target.dir, target.name, 0o700); err != nil {
+			return err
+		}
+		err := rename(source, target)
+		if err != nil {
+			_ = unix.Unlinkat(target.dir, target.name, unix.AT_REMOVEDIR) // err says more
+		}
+		return err
+	}
+	if err := link(source, target); err != nil {
+		return err
+	}
+	return unix.Unlinkat(source.dir, source.name, 0)
+}
+
+func rename(from, to place) error { return unix.Renameat(from.dir, from.name, to.dir, to.name) }
+
+func link(from, to place) error { return unix.Linkat(from.dir, from.name, to.dir, to.name, 0) }
+
+func (t *tree) between(op string, from, to fsbridge.Path, act func(source, target place) error) error {
+	err := t.root.At(from, func(fromDir int, fromName string) error {
+		source := place{fromDir, fromName}
+		if from.Dir() == to.Dir() && fsbridge.CheckName(to.Base()) == nil {
+			return act(source, place{fromDir, to.Base()})
+		}
+		return t.root.At(to, func(toDir int, toName string) error { return act(source, place{toDir, toName}) })
+	})
+	if err != nil {
+		return &os.LinkError{Op: op, Old: string(from), New: string(to), Err: err}
+	}
+	return nil
+}

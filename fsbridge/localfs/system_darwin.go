@@ -1,0 +1,52 @@
+package localfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	renameNoReplace = unix.RENAME_EXCL
+	renameExchange  = unix.RENAME_SWAP
+	timeOmit        = -2 // UTIME_OMIT
+)
+
+func renameWith(from, to place, flag uint) error {
+	return unix.RenameatxNp(from.dir, from.name, to.dir, to.name, uint32(flag))
+}
+
+// fsync(2) here stops at the drive's cache. Network file systems offer nothing stronger.
+func fsync(fd int) error {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_FULLFSYNC, 0)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return unix.Fsync(fd)
+	}
+	return err
+}
+
+func blockSize(st *unix.Statfs_t) uint32 { return st.Bsize }
+
+func (at place) chmod(mode uint32) error {
+	var st unix.Stat_t
+	if lstat(at, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFLNK {
+		return unix.ENOTSUP
+	}
+	return unix.Fchmodat(at.dir, at.name, mode, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// setTimes keeps microseconds only: package unix has no futimens(3).
+func (fd descriptor) setTimes(times *[2]unix.Timespec) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(int(fd), &st); err != nil {
+		return err
+	}
+	var values [2]unix.Timeval
+	for i, chosen := range [2]unix.Timespec{st.Atim, st.Mtim} {
+		if times[i].Nsec != timeOmit {
+			chosen = times[i]
+		}
+		values[i] = unix.NsecToTimeval(chosen.Nano())
+	}
+	return unix.Futimes(int(fd), values[:])
+}
