@@ -1,0 +1,111 @@
+package confine
+
+import (
+	"crypto/sha256"
+	"fmt"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+// A Stamp sums up what a sandbox was started with. It covers which files were mounted, not only
+// their names: a mount stays on a directory that was deleted and made again, and falls off a config
+// that an editor replaced.
+type Stamp struct {
+	Settings  string // the backend's own, the access and the binds
+	Workspace string // the session's directories, and what is hidden in them
+	Overlays  string // the skills
+	Agent     string
+}
+
+// Stamp stamps the plan together with a backend's own settings, which hold no pointers.
+func (p Plan) Stamp(spec *policy.Spec, settings any) Stamp {
+	var binds, workspace, overlays []string
+	for _, mount := range p {
+		text := fmt.Sprintf("%#v %s", mount, identity(mount.Source))
+		switch {
+		case mount.Role == RoleBind:
+			binds = append(binds, text)
+		case mount.Role == RoleSkills, mount.Role == RolePin && !mount.ReadOnly:
+			overlays = append(overlays, text)
+		default:
+			workspace = append(workspace, text)
+		}
+	}
+	return Stamp{Digest(settings, spec.Access, spec.WorkspaceMode, binds), Digest(workspace), Digest(overlays), spec.AgentID}
+}
+
+// Confines reports whether sandboxes with the two stamps differ in their skills at most.
+func (s Stamp) Confines(other Stamp) bool {
+	return s.Settings == other.Settings && s.Workspace == other.Workspace
+}
+
+// Digest is a short hash of values that hold no pointers.
+func Digest(values ...any) string {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%#v", values)
+	return fmt.Sprintf("%x", hash.Sum(nil)[:12])
+}
+
+// A Running sandbox is one that a call found in its way.
+type Running struct {
+	Name  string
+	Stamp Stamp
+	// StopIfIdle ends the sandbox unless a command is running in it.
+	StopIfIdle func() (stopped bool, err error)
+}
+
+// Settle keeps a running sandbox if it may serve a session that wants the given stamp, and
+// otherwise stops it. It fails rather than end a running job or keep other settings.
+func Settle(spec *policy.Spec, caller runner.Caller, want Stamp, found Running) (kept bool, err error) {
+	have := found.Stamp
+	if have.Confines(want) && have.Overlays == want.Overlays {
+		return true, nil
+	}
+	// Agents that share a sandbox would otherwise replace it in turns.
+	if spec.Scope == policy.ScopeShared && have.Agent != want.Agent && have.Settings == want.Settings && have.Workspace != want.Workspace {
+		caller.Notice(fmt.Sprintf("the shared sandbox has the workspace of agent %s, which started it", fault.Printable(have.Agent)))
+		return true, nil
+	}
+	if stopped, err := found.StopIfIdle(); stopped || err != nil {
+		return false, err
+	}
+	if have.Confines(want) {
+		return true, nil
+	}
+	return false, fault.WithFix(
+		fault.Unavailable.Errorf("the settings of sandbox %s have changed, and a job is still running in it under the old ones", found.Name),
+		"wait for the job, or end it with `openclaw sandbox recreate`")
+}
+
+// Replaced is why a machine cannot be dialled again.
+func Replaced(name string) error {
+	return fault.Unavailable.Errorf("%w: %s was removed, or its settings have changed", wire.ErrGone, name)
+}
+
+// Layout fills in what local and docker agree on. settings are those that the backend stamps.
+func Layout(spec *policy.Spec, name string, settings any) runner.Layout {
+	var source, agent string
+	if spec.WorkspaceMode == policy.WorkspaceBind {
+		source = spec.Source()
+	}
+	if spec.Access == policy.AccessRO {
+		agent = spec.Workspace
+	}
+	layout := runner.Layout{
+		Name:    name,
+		Machine: Digest(spec.Backend, name, settings, spec.Access, spec.WorkspaceMode, source, agent, spec.Docker.Binds, spec.Guard.Sources, spec.Guard.ReservedTargets, spec.Protected),
+		Agent:   AgentDir(spec),
+		Home:    Own + "/home",
+		State:   Own + "/state",
+	}
+	for _, bind := range spec.Docker.Binds {
+		layout.Binds = append(layout.Binds, runner.Mount{Path: bind.Target, ReadOnly: bind.ReadOnly})
+	}
+	return layout
+}
+
+// Own is the directory in a sandbox that holds the guest, its state and the home directory.
+const Own = "/.clawbridge"

@@ -1,0 +1,184 @@
+//go:build linux && (amd64 || arm64)
+
+package local
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/filelock"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/confine"
+)
+
+// A machine is one sandbox, as one build of this program reaches it.
+type machine struct {
+	spec    *policy.Spec
+	dir     string
+	build   string
+	environ []string // the caller's; see [machine.systemPath]
+	stamp   confine.Stamp
+}
+
+// Open implements [runner.Backend].
+func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
+	m := &machine{spec: spec, dir: dirOf(spec)}
+	var err error
+	if m.environ, err = caller.Environ(ctx); err != nil {
+		return nil, err
+	}
+	if m.build, err = buildID(); err != nil {
+		return nil, err
+	}
+	plan, err := m.plan()
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := lock(ctx, m.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	_, err = os.Stat(m.dir)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if err := m.open(ctx, plan, caller); err != nil {
+		if isNew {
+			err = errors.Join(err, removeAll(m.dir))
+		}
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *machine) open(ctx context.Context, plan confine.Plan, caller runner.Caller) error {
+	rec, err := readRecord(m.dir)
+	if err != nil {
+		return err
+	}
+	m.stamp = plan.Stamp(m.spec, nil)
+	want, serving := m.stamp, false
+	for _, found := range rec.alive() {
+		have := found.Stamp
+		if found.Build != m.build {
+			// We cannot talk to it. It goes if it is idle, and else finishes its jobs beside us.
+			have.Overlays = ""
+		}
+		kept, err := confine.Settle(m.spec, caller, want, confine.Running{
+			Name: nameOf(m.spec), Stamp: have,
+			StopIfIdle: func() (bool, error) { return found.stopIfIdle(ctx) },
+		})
+		if err != nil {
+			return err
+		}
+		if kept && found.Build == m.build {
+			m.stamp, serving = found.Stamp, true
+		}
+	}
+	if serving {
+		return nil
+	}
+	return m.start(ctx, plan, rec)
+}
+
+func (m *machine) plan() (confine.Plan, error) {
+	binds, err := m.spec.CheckBinds()
+	if err != nil {
+		return nil, err
+	}
+	return confine.NewPlan(m.spec, confine.View{Workspace: workspaceDir, Agent: confine.AgentDir(m.spec), Binds: binds})
+}
+
+// Dial implements [runner.Machine].
+func (m *machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
+	unlock, err := lock(ctx, m.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	rec, err := readRecord(m.dir)
+	if err != nil {
+		return nil, err
+	}
+	last, ok := rec.of(m.build)
+	if !ok || !last.Stamp.Confines(m.stamp) {
+		return nil, confine.Replaced(nameOf(m.spec))
+	}
+	if conn, err := wire.DialUnix(m.socket()); err == nil {
+		return conn, nil
+	}
+	// The guest has left, being idle, or is about to.
+	if err := last.stop(ctx); err != nil {
+		return nil, err
+	}
+	plan, err := m.plan()
+	if err != nil || !plan.Stamp(m.spec, nil).Confines(m.stamp) {
+		return nil, confine.Replaced(nameOf(m.spec)) // the next Open says what is wrong
+	}
+	if err := m.start(ctx, plan, rec); err != nil {
+		return nil, err
+	}
+	return wire.DialUnix(m.socket())
+}
+
+func (m *machine) socket() string { return filepath.Join(m.dir, m.build+".sock") }
+
+// Remove implements [runner.Backend].
+func (Backend) Remove(ctx context.Context, spec *policy.Spec, _ runner.Caller) error {
+	dir := dirOf(spec)
+	unlock, err := lock(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	rec, err := readRecord(dir)
+	if err != nil {
+		return err
+	}
+	for _, found := range rec.alive() {
+		if err := found.stop(ctx); err != nil {
+			return err
+		}
+	}
+	return removeAll(dir)
+}
+
+// Running implements [runner.Backend].
+func (Backend) Running(_ context.Context, spec *policy.Spec, _ runner.Caller) (bool, error) {
+	rec, err := readRecord(dirOf(spec))
+	return len(rec.alive()) > 0, err
+}
+
+func lock(ctx context.Context, dir string) (unlock func(), err error) {
+	return filelock.Lock(ctx, dir+".lock")
+}
+
+// removeAll also removes what a command left in directories without write permission, as Go's
+// module cache has them.
+func removeAll(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(name, 0o700) // RemoveAll names what this fails to open up
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}
+
+// buildID tells this executable from others.
+func buildID() (string, error) {
+	info, err := os.Stat(selfExe)
+	if err != nil {
+		return "", fault.Unavailable.Errorf("the local backend needs /proc: %w", err)
+	}
+	return confine.Digest(info.Size(), info.ModTime().UnixNano()), nil
+}

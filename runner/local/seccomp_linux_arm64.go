@@ -1,0 +1,7 @@
+package local
+
+import "golang.org/x/sys/unix"
+
+const auditArch = unix.AUDIT_ARCH_AARCH64
+
+func olderModeCalls() []modeCall { return nil }

@@ -1,0 +1,39 @@
+//go:build !(linux && (amd64 || arm64))
+
+package local
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+func unsupported() error {
+	return fault.WithFix(
+		fault.Unavailable.Errorf("the local backend needs Linux on amd64 or arm64, and this is %s/%s", runtime.GOOS, runtime.GOARCH),
+		"use --backend docker, or --ssh HOST")
+}
+
+// Open implements [runner.Backend].
+func (Backend) Open(context.Context, *policy.Spec, runner.Caller) (runner.Machine, error) {
+	return nil, unsupported()
+}
+
+// Remove implements [runner.Backend].
+func (Backend) Remove(context.Context, *policy.Spec, runner.Caller) error { return nil }
+
+// Running implements [runner.Backend].
+func (Backend) Running(context.Context, *policy.Spec, runner.Caller) (bool, error) {
+	return false, nil
+}
+
+// Main refuses: there is no stage on this system.
+func Main([]string) int {
+	fmt.Fprintln(os.Stderr, unsupported())
+	return 1
+}
