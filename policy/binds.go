@@ -116,7 +116,7 @@ func (g bindGuard) check(bind Bind) (source string, err error) {
 	if err := g.checkTarget(bind.Target); err != nil {
 		return "", err
 	}
-	return source, g.checkRoots(bind.Source, source)
+	return source, g.checkRoots(bind, source)
 }
 
 func (g bindGuard) checkBlocked(source string) error {
@@ -169,27 +169,35 @@ func (g bindGuard) checkTarget(target string) error {
 	return nil
 }
 
-func (g bindGuard) checkRoots(written, resolved string) error {
-	inRoots := func(path string) bool {
-		return slices.ContainsFunc(g.roots, func(root string) bool { return within(path, root) })
-	}
-	switch g.spec.Guard.Sources {
-	case SourcesAnywhere:
+func (g bindGuard) checkRoots(bind Bind, resolved string) error {
+	sources := g.spec.Guard.Sources
+	if sources == SourcesAnywhere {
 		return nil
-	case SourcesWorkspace:
-		if inRoots(written) && inRoots(resolved) {
-			return nil
+	}
+	// A symlink may move a source only within its root. Else a sandbox that can write one root could
+	// point a writable bind at another, which it may only read.
+	for _, root := range []string{g.spec.Workspace, g.spec.Source()} {
+		realRoot := realPath(root)
+		for _, form := range []string{root, realRoot} {
+			if !within(bind.Source, form) {
+				continue
+			}
+			direct := filepath.Join(realRoot, strings.TrimPrefix(bind.Source, form))
+			// In a mirror, a link to .git that came home would open what the mirror holds back.
+			if resolved == direct || within(resolved, realRoot) && (bind.ReadOnly || g.spec.WorkspaceMode == WorkspaceBind) {
+				return nil
+			}
 		}
-		return fault.WithFix(ErrOutsideRoots.Errorf("the source is outside allowed roots (%s)", g.spec.Workspace),
+	}
+	switch named := withSystemLinks(bind.Source); {
+	case sources == SourcesWorkspace:
+		return fault.WithFix(ErrOutsideRoots.Errorf("%q is outside allowed roots", resolved),
 			"remove sandbox.docker.dangerouslyAllowExternalBindSources: false, which allows only the workspace")
+	case resolved != named:
+		return fault.WithFix(ErrOutsideRoots.Errorf("a symlink leads to %q, outside allowed roots", resolved),
+			"if that is meant, write %q as the source", resolved)
 	}
-	// An outside source is allowed by being named, here or as a root that this one lies in.
-	named := func(bind Bind) bool { return within(resolved, withSystemLinks(bind.Source)) }
-	if inRoots(resolved) || slices.ContainsFunc(slices.Concat(g.spec.Docker.Binds, g.spec.Browser.Binds), named) {
-		return nil
-	}
-	return fault.WithFix(ErrOutsideRoots.Errorf("a symlink leads to %q, outside allowed roots", resolved),
-		"if that is meant, write %q as the source", resolved)
+	return nil
 }
 
 // withSystemLinks resolves only a path's first component: macOS's /tmp and /var are symlinks, and
@@ -247,7 +255,7 @@ func (s *Spec) ProtectedIn(dir string) []string {
 	slices.Sort(inside)
 	var outermost []string
 	for _, path := range inside {
-		if !slices.ContainsFunc(outermost, func(outer string) bool { return within(path, outer) }) {
+		if !withinAny(path, outermost) {
 			outermost = append(outermost, path)
 		}
 	}

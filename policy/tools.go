@@ -7,8 +7,6 @@ import (
 	"clawbridge/internal/fault"
 )
 
-const ownSettings = "plugins.entries.clawbridge.config"
-
 // Tools returns the names of the tools that Clawbridge has.
 func Tools() []string {
 	return []string{"exec", "process", "read", "write", "edit", "apply_patch", "browser"}

@@ -1,0 +1,274 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"clawbridge/internal/fault"
+)
+
+// Options are the command line and the caller's surroundings. An empty string is a flag not given.
+type Options struct {
+	Config        string
+	Agent         string
+	Session       string
+	Workspace     string
+	Backend       string
+	SSH           string
+	WorkspaceMode string
+	Elevated      bool // the result is that of [Spec.ForExec] for an elevated command
+
+	Environ []string
+	Dir     string // the current directory, absolute
+}
+
+// Resolve makes the decision for one session. It reads files, but starts and creates nothing.
+func Resolve(opts Options) (*Spec, error) {
+	r := &resolver{opts: opts}
+	return r.resolve()
+}
+
+type resolver struct {
+	*config
+	opts  Options
+	agent agent
+	spec  *Spec
+
+	// The rest is for [Explain].
+	explaining   bool
+	settings     []Setting
+	noted        map[string]int
+	sandboxTools toolLayer
+	elevatedFrom []ToolList
+}
+
+func (r *resolver) resolve() (*Spec, error) {
+	var err error
+	if r.config, err = loadConfig(r.opts); err != nil {
+		return nil, err
+	}
+	r.spec = &Spec{ConfigFile: r.file, StateDir: r.state}
+	isMain, err := r.pickSession()
+	if err != nil {
+		return nil, err
+	}
+	sandbox := r.layered("", "sandbox", "agents.defaults.sandbox")
+	r.readMode(sandbox, isMain)
+	r.readWorkspace(sandbox)
+	r.readWorkspaceMode()
+	r.readBackends(sandbox)
+	r.readOwnSettings()
+	r.readTools()
+	r.readSkills()
+	r.protect()
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	if err := r.checkWorkspace(); err != nil {
+		return nil, err
+	}
+	if r.opts.Elevated {
+		return r.spec.ForExec(Route{Elevated: true})
+	}
+	return r.spec, nil
+}
+
+// global reads settings that no agent overrides.
+func (r *resolver) global(path string) section {
+	return section{r: r, name: path, layers: []layer{{r.root.at(path), FromGlobal}}}
+}
+
+// layered reads the agent's settings at own, and then the global ones.
+func (r *resolver) layered(name, own, global string) section {
+	return section{r: r, name: name, layers: []layer{{r.agent.at(own), FromAgent}, {r.root.at(global), FromGlobal}}}
+}
+
+// own reads our own settings, which only a sandbox uses.
+func (r *resolver) own() section {
+	own := r.global(ownSettings).onlyIf(r.spec.Sandboxed)
+	own.name = ""
+	return own
+}
+
+func (r *resolver) warn(format string, args ...any) {
+	r.spec.Warnings = append(r.spec.Warnings, fault.Printable(fmt.Sprintf(format, args...)))
+}
+
+func byFlag(name string) layer { return layer{node{path: name}, FromFlag} }
+
+func (r *resolver) readMode(sandbox section, isMain bool) {
+	s := r.spec
+	backend, flag := r.opts.Backend, byFlag("--backend")
+	if r.opts.SSH != "" {
+		if backend != "" && backend != string(BackendSSH) {
+			r.report("--ssh", fmt.Errorf("contradicts --backend %s", backend))
+		}
+		backend, flag = string(BackendSSH), byFlag("--ssh")
+	}
+	mode, embedded := ModeOff, BackendDocker
+	if runtime.GOOS == "linux" {
+		embedded = BackendLocal
+	}
+	s.Backend = BackendDocker
+	if r.file == "" {
+		mode, s.Backend = ModeAll, embedded
+	}
+
+	if backend != "" {
+		s.Mode, s.Sandboxed = note(sandbox, "mode", flag, ModeAll), true
+		s.Backend = note(sandbox, "backend", flag, Backend(backend))
+	} else {
+		s.Mode, s.ModeDefaulted = Mode(sandbox.text("mode", string(mode))), !sandbox.find("mode").set()
+		if !slices.Contains([]Mode{ModeOff, ModeNonMain, ModeAll}, s.Mode) {
+			return // an unset variable, which has been reported
+		}
+		s.Sandboxed = s.Mode == ModeAll || s.Mode == ModeNonMain && !isMain
+		s.Backend, flag = Backend(strings.ToLower(sandbox.text("backend", string(s.Backend)))), sandbox.find("backend")
+	}
+	if s.Backend == "clawbridge" { // the name under which OpenClaw reaches us
+		s.Backend = Backend(r.own().text("backend", string(embedded)))
+	}
+	if err := knownBackend(string(s.Backend)); err != nil && s.Sandboxed {
+		r.report(flag.path, err)
+	}
+}
+
+func (r *resolver) readWorkspace(sandbox section) {
+	s := r.spec
+	if from := sandbox.find("scope", "perSession"); from.value == true {
+		s.Scope = note(sandbox, "scope", from, ScopeSession)
+	} else if from.value == false {
+		s.Scope = note(sandbox, "scope", from, ScopeShared)
+	} else {
+		s.Scope = Scope(sandbox.text("scope", string(ScopeAgent)))
+	}
+	access := AccessNone
+	if r.file == "" {
+		access = AccessRW
+	}
+	s.Access = Access(sandbox.text("workspaceAccess", string(access)))
+	from, workspace := r.findWorkspace()
+	s.Workspace = note(sandbox, "workspace", from, r.abs(workspace, r.dir))
+	s.SandboxRoot = sandbox.onlyIf(s.Sandboxed).hostPath("workspaceRoot", filepath.Join(r.state, "sandboxes"))
+	s.SkipBootstrap = r.root.at("agents.defaults.skipBootstrap").value == true
+
+	switch s.Scope {
+	case ScopeShared:
+		s.setNames(sharedKey)
+	case ScopeSession:
+		s.setNames(scopeKeyOf(s.SessionKey, s.Workspace))
+	default:
+		s.setNames(scopeKeyOf("agent:"+s.AgentID, s.Workspace))
+	}
+}
+
+func (r *resolver) findWorkspace() (from layer, workspace string) {
+	read := func(n node) string { return strings.TrimSpace(r.global("").expand(n)) }
+	switch {
+	case r.opts.Workspace != "":
+		return byFlag("--workspace"), r.opts.Workspace
+	case r.file == "":
+		return layer{node{path: "--workspace"}, FromDefault}, r.dir
+	}
+	own, common := r.agent.at("workspace"), r.root.at("agents.defaults.workspace")
+	if workspace := read(own); workspace != "" {
+		return layer{own, FromAgent}, workspace
+	}
+	if workspace := read(common); workspace != "" {
+		if !r.agent.first {
+			workspace = filepath.Join(workspace, r.agent.id)
+		}
+		return layer{common, FromGlobal}, workspace
+	}
+	const variable = "OPENCLAW_WORKSPACE_DIR"
+	switch workspace := strings.TrimSpace(r.variables[variable]); {
+	case !r.agent.first:
+		return layer{own, FromDefault}, filepath.Join(r.state, "workspace-"+r.agent.id)
+	case workspace != "":
+		return layer{node{path: variable}, FromEnvironment}, workspace
+	}
+	return layer{common, FromDefault}, filepath.Join(r.stateDirs[0], "workspace")
+}
+
+// workspaceModes are those that a backend has, its default first.
+func workspaceModes(backend Backend) []WorkspaceMode {
+	switch backend {
+	case BackendDocker:
+		return []WorkspaceMode{WorkspaceBind, WorkspaceMirror, WorkspaceRemote}
+	case BackendSSH:
+		return []WorkspaceMode{WorkspaceRemote, WorkspaceMirror}
+	case BackendOpenShell:
+		return []WorkspaceMode{WorkspaceMirror, WorkspaceRemote}
+	}
+	return []WorkspaceMode{WorkspaceMirror, WorkspaceBind, WorkspaceRemote}
+}
+
+func (r *resolver) readWorkspaceMode() {
+	s, own := r.spec, r.own()
+	if !s.Sandboxed {
+		if r.opts.WorkspaceMode != "" {
+			r.report("--workspace-mode", fault.WithFix(errors.New("this session has no sandbox"),
+				`name one with --backend, or set agents.defaults.sandbox.mode to "all"`))
+		}
+		s.WorkspaceMode = WorkspaceBind
+		return
+	}
+	modes := workspaceModes(s.Backend)
+	mode, from := modes[0], own.find("workspaceMode")
+	switch openShell := r.global(openShellSettings).find("mode"); {
+	case r.opts.WorkspaceMode != "":
+		mode, from = WorkspaceMode(r.opts.WorkspaceMode), byFlag("--workspace-mode")
+	case from.set():
+		mode = WorkspaceMode(own.expand(from.node))
+	case s.Backend == BackendOpenShell && openShell.set():
+		mode, from = WorkspaceMode(own.expand(openShell.node)), openShell
+	case r.file == "" && r.opts.Backend == "" && r.opts.SSH == "":
+		mode = WorkspaceMirror
+	case s.Backend == BackendLocal && s.Access == AccessRO: // nothing comes back, and so the kernel enforces it
+		mode = WorkspaceBind
+	}
+	s.WorkspaceMode = note(own, "workspaceMode", from, mode)
+	if !slices.Contains(modes, mode) {
+		r.report(from.path, fault.WithFix(fmt.Errorf("the %s backend has no workspace mode %q", s.Backend, mode),
+			"set %s to one of %v", from.path, modes))
+	}
+}
+
+func (r *resolver) readOwnSettings() {
+	s, own := r.spec, r.own()
+	s.Mirror = Mirror{Ignore: own.texts("ignore"), UseGitignore: own.boolean("gitignore", false)}
+	s.MediaMaxBytes = int64(own.number("mediaMaxBytes", 50<<20))
+	overSSH := s.Sandboxed && (s.Backend == BackendSSH || s.Backend == BackendOpenShell)
+	s.Plain = !own.onlyIf(overSSH).boolean("guest", true) && overSSH
+}
+
+// protect lists what would change the policy of a later call if a sandbox wrote it.
+func (r *resolver) protect() {
+	s := r.spec
+	s.Protected = slices.Concat(s.Protected, r.includes, r.candidates(), []string{r.dotenv(), DataDir(r.state), r.file})
+	for _, dir := range r.stateDirs {
+		if !within(s.Source(), dir) {
+			s.Protected = append(s.Protected, dir)
+		}
+	}
+	slices.Sort(s.Protected)
+	s.Protected = slices.Compact(slices.DeleteFunc(s.Protected, func(path string) bool { return path == "" }))
+
+	for _, home := range []string{r.home, r.env["HOME"], r.env["USERPROFILE"]} {
+		if filepath.IsAbs(home) && !slices.Contains(s.Guard.Homes, filepath.Clean(home)) {
+			s.Guard.Homes = append(s.Guard.Homes, filepath.Clean(home))
+		}
+	}
+	runtimeDir := cmp.Or(r.env["XDG_RUNTIME_DIR"], ".")
+	for _, socket := range []string{r.env["DOCKER_HOST"], r.env["CONTAINER_HOST"], r.env["OPENCLAW_DOCKER_SOCKET"],
+		runtimeDir + "/docker.sock", runtimeDir + "/podman/podman.sock"} {
+		if socket = strings.TrimPrefix(socket, "unix://"); filepath.IsAbs(socket) {
+			s.Guard.Sockets = append(s.Guard.Sockets, filepath.Clean(socket))
+		}
+	}
+}

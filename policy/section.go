@@ -1,0 +1,197 @@
+package policy
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"clawbridge/internal/fault"
+)
+
+// An Origin says where an effective value came from.
+type Origin string
+
+const (
+	FromDefault     Origin = "default"
+	FromGlobal      Origin = "global"
+	FromAgent       Origin = "agent"
+	FromFlag        Origin = "flag"
+	FromEnvironment Origin = "environment"
+)
+
+// A layer is one place where a group of settings may be written.
+type layer struct {
+	node
+	origin Origin
+}
+
+// A section reads a group of settings, such as docker, from its layers: the first that has a key
+// decides. It notes each value for [Explain].
+type section struct {
+	r      *resolver
+	name   string  // as Explain shows it
+	layers []layer // strongest first
+	// idle means that the session does not use these settings. They are not shown, and a variable
+	// that is unset in one is no error.
+	idle bool
+}
+
+func (s section) sub(name string) section {
+	layers := make([]layer, len(s.layers))
+	for i, l := range s.layers {
+		layers[i] = layer{l.at(name), l.origin}
+	}
+	return section{s.r, joinKey(s.name, name), layers, s.idle}
+}
+
+// onlyIf makes the section idle unless used.
+func (s section) onlyIf(used bool) section {
+	s.idle = s.idle || !used
+	return s
+}
+
+// find takes the key, then its older spellings. If none is set, the result is where to set it.
+func (s section) find(key string, older ...string) layer {
+	for _, l := range s.layers {
+		if !l.set() {
+			continue
+		}
+		for _, name := range append([]string{key}, older...) {
+			if found := l.at(name); found.set() {
+				return layer{found, l.origin}
+			}
+		}
+	}
+	return layer{s.layers[len(s.layers)-1].at(key), FromDefault}
+}
+
+// note records an effective value, and returns it.
+func note[T any](s section, key string, from layer, value T) T {
+	if s.r.explaining && !s.idle {
+		s.r.note(Setting{joinKey(s.name, key), value, from.origin, from.path})
+	}
+	return value
+}
+
+// expand fills in the variables of a string. Where OpenClaw would go on with the literal text, and
+// so with another workspace, target or deny list than was meant, this is an error.
+func (s section) expand(n node) string {
+	raw, _ := n.value.(string)
+	value, unset := s.r.variables.expand(raw)
+	if unset != "" && !s.idle {
+		s.r.report(n.path, fault.WithFix(fmt.Errorf("the variable %s is not set", unset),
+			"export %s, or set it in %s; write $${%[1]s} for the text itself", unset, s.r.dotenv()))
+	}
+	return value
+}
+
+// expandLoosely is for text that a program in the sandbox may go on to expand.
+func (s section) expandLoosely(n node) string {
+	raw, _ := n.value.(string)
+	value, unset := s.r.variables.expand(raw)
+	if unset != "" && !s.idle {
+		s.r.warn("%s: the variable %s is not set, so ${%[2]s} stays as written", n.path, unset)
+	}
+	return value
+}
+
+// text takes a blank value for an absent one.
+func (s section) text(key, fallback string) string {
+	from := s.find(key)
+	value := strings.TrimSpace(s.expand(from.node))
+	if value == "" {
+		value, from.origin = fallback, FromDefault
+	}
+	return note(s, key, from, value)
+}
+
+// hostPath reads a path on this machine.
+func (s section) hostPath(key, fallback string) string {
+	path := s.text(key, fallback)
+	if path == "" {
+		return ""
+	}
+	return note(s, key, s.find(key), s.r.abs(path, s.r.dir))
+}
+
+// trustedPath reads the path of a file that the host obeys, and keeps the sandbox from writing it.
+func (s section) trustedPath(key string) string {
+	path := s.hostPath(key, "")
+	if path != "" && !s.idle {
+		s.r.spec.Protected = append(s.r.spec.Protected, path)
+	}
+	return path
+}
+
+// program reads a command that the host runs: a name to find in PATH, or a path.
+func (s section) program(key, fallback string) string {
+	if name := s.text(key, fallback); !strings.Contains(name, "/") {
+		return name
+	}
+	return s.trustedPath(key)
+}
+
+func (s section) texts(key string, fallback ...string) []string {
+	from := s.find(key)
+	if !from.set() {
+		return note(s, key, from, fallback)
+	}
+	return note(s, key, from, s.expandAll(from.node))
+}
+
+func (s section) expandAll(list node) []string {
+	values := []string{}
+	for _, item := range list.items() {
+		values = append(values, s.expand(item))
+	}
+	return values
+}
+
+func scalar[T bool | float64](s section, key string, fallback T, older []string) T {
+	from := s.find(key, older...)
+	if value, ok := from.value.(T); ok {
+		fallback = value
+	}
+	return note(s, key, from, fallback)
+}
+
+func (s section) boolean(key string, fallback bool, older ...string) bool {
+	return scalar(s, key, fallback, older)
+}
+
+func (s section) number(key string, fallback float64, older ...string) float64 {
+	return scalar(s, key, fallback, older)
+}
+
+// duration stops at about 146 years, where a larger one would wrap around.
+func (s section) duration(key string, fallback float64, unit time.Duration, older ...string) time.Duration {
+	return time.Duration(min(s.number(key, fallback, older...)*float64(unit), math.MaxInt64/2))
+}
+
+// entries merges the layers' objects by key.
+func (s section) entries(key string) map[string]layer {
+	merged := map[string]layer{}
+	for _, l := range s.layers {
+		object := l.at(key)
+		for name := range object.object() {
+			if _, ok := merged[name]; !ok {
+				merged[name] = layer{object.child(name), l.origin}
+			}
+		}
+	}
+	return merged
+}
+
+func sorted[V any](m map[string]V) iter.Seq2[string, V] {
+	return func(yield func(string, V) bool) {
+		for _, key := range slices.Sorted(maps.Keys(m)) {
+			if !yield(key, m[key]) {
+				return
+			}
+		}
+	}
+}

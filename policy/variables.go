@@ -1,0 +1,117 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+)
+
+// expand replaces each ${NAME} in text, and $${NAME} by ${NAME}. A variable that is unset or empty
+// stays as written, and the first such is returned.
+func (env environment) expand(text string) (expanded, unset string) {
+	if !strings.Contains(text, "${") {
+		return text, ""
+	}
+	var out strings.Builder
+	for {
+		before, after, found := strings.Cut(text, "${")
+		if !found {
+			return out.String() + text, unset
+		}
+		name := after[:len(after)-len(strings.TrimLeft(after, upper+digits+"_"))]
+		rest, closed := strings.CutPrefix(after[len(name):], "}")
+		switch {
+		case !closed || !isVariable(name):
+			out.WriteString(before + "${")
+			rest = after
+		case strings.HasSuffix(before, "$"):
+			out.WriteString(before + "{" + name + "}")
+		case env[name] == "":
+			out.WriteString(before + "${" + name + "}")
+			if unset == "" {
+				unset = name
+			}
+		default:
+			out.WriteString(before + env[name])
+		}
+		text = rest
+	}
+}
+
+const (
+	upper  = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	lower  = "abcdefghijklmnopqrstuvwxyz"
+	digits = "0123456789"
+)
+
+// spelled reports whether name is one character of first, then any number of first or more.
+func spelled(name, first, more string) bool {
+	return name != "" && strings.IndexByte(first, name[0]) >= 0 && strings.Trim(name, first+more) == ""
+}
+
+func isVariable(name string) bool { return spelled(name, upper+"_", digits) }
+func isEnvName(name string) bool  { return spelled(name, upper+lower+"_", digits) }
+
+// fill gives name a value unless a stronger source has.
+func (env environment) fill(name, value string) {
+	if env[name] == "" {
+		env[name] = value
+	}
+}
+
+// fillFromBlock reads the config's env and env.vars.
+func (env environment) fillFromBlock(block node) {
+	for _, from := range []node{block, block.at("vars")} {
+		values := environment{} // apart, so that the order of a map does not matter
+		for name, value := range from.object() {
+			if text, ok := value.(string); ok {
+				if text, unset := env.expand(text); unset == "" {
+					values[name] = text
+				}
+			}
+		}
+		for name, value := range values {
+			env.fill(name, value)
+		}
+	}
+}
+
+// fillFromFile reads a .env file, if there is one. Like OpenClaw's reader, and unlike the Go
+// libraries, it leaves a $ in a value alone and passes over lines that set nothing.
+func (env environment) fillFromFile(file string) error {
+	data, err := readText(file, 0, maxFileBytes, nil)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	values := environment{}
+	for text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)); text != ""; {
+		line, rest, _ := strings.Cut(text, "\n")
+		name, value, ok := strings.Cut(line, "=")
+		name = strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(name), "export "))
+		switch value = strings.TrimLeft(value, " \t"); {
+		case !ok || !isEnvName(name):
+		case value == "" || strings.IndexByte("\"'`", value[0]) < 0:
+			value, _, _ = strings.Cut(value, "#")
+			values[name] = strings.TrimSpace(value)
+		default: // quoted, perhaps over several lines
+			quote := value[:1]
+			if value, rest, ok = strings.Cut(text[len(line)-len(value)+1:], quote); !ok {
+				return fmt.Errorf("%s: the quote that opens the value of %s is never closed", file, name)
+			}
+			if quote == `"` {
+				value = strings.ReplaceAll(strings.ReplaceAll(value, `\n`, "\n"), `\r`, "\r")
+			}
+			values[name] = value
+			_, rest, _ = strings.Cut(rest, "\n")
+		}
+		text = rest
+	}
+	for name, value := range values {
+		env.fill(name, value)
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"clawbridge/internal/fault"
+)
+
+// checkWorkspace refuses a workspace in our own state and, where no config chose it, one that would
+// expose credentials or the system.
+func (r *resolver) checkWorkspace() error {
+	s := r.spec
+	if !s.Sandboxed {
+		return nil
+	}
+	source := realPath(s.Source())
+	exposed := ""
+	if ours := realPath(DataDir(s.StateDir)); withinFolded(source, ours) {
+		exposed = "Clawbridge's own state"
+	} else if r.file == "" {
+		exposed = s.exposedBy(source)
+	}
+	if exposed == "" {
+		return nil
+	}
+	return fault.WithFix(fault.Denied.Errorf("%s cannot be the workspace: it would expose %s", fault.Printable(s.Source()), exposed),
+		"change to a project's directory, or name one with --workspace")
+}
+
+// exposedBy names what a sandbox should not see in the real directory dir, or returns "".
+func (s *Spec) exposedBy(dir string) string {
+	// Projects may lie below these, but each as a whole is the system's, or holds all users' files.
+	const wholes = `/bin /home /lib /lib64 /media /mnt /opt /root /sbin /srv /tmp /usr/bin /usr/lib /usr/local/bin /usr/sbin
+		/var/lib /var/log /var/tmp /private/tmp /private/var/tmp /Applications /Library /System /Users /Volumes`
+	for whole := range strings.FieldsSeq(wholes) {
+		if within(whole, dir) && (whole == dir || dir == "/" || firstExisting([]string{whole}) != "") {
+			return "the system"
+		}
+	}
+	for _, system := range systemPaths() {
+		if withinFolded(dir, system) && !slices.ContainsFunc([]string{"/run/media", "/dev/shm"}, func(volume string) bool {
+			return dir != volume && within(dir, volume)
+		}) {
+			return "the system"
+		}
+	}
+	for _, private := range bothForms(s.Guard.credentials()) {
+		if withinFolded(dir, private) || withinFolded(private, dir) {
+			return fmt.Sprintf("credentials (%s)", private)
+		}
+	}
+	for _, socket := range bothForms(s.Guard.Sockets) {
+		if withinFolded(socket, dir) {
+			return fmt.Sprintf("a container engine (%s)", socket)
+		}
+	}
+	if state := realPath(s.StateDir); dir == state || within(dir, state+"/credentials") {
+		return fmt.Sprintf("credentials (%s)", state)
+	}
+	return ""
+}
