@@ -129,7 +129,7 @@ type Trees interface {
 // no change falls between the two.
 type Watcher interface {
 	// Add watches the entries of dir, but not those of its subdirectories. If it fails, as at the
-	// system's limit (which the error names), the caller has to poll dir.
+	// system's limit (which the error names), the caller has to poll dir. Adding again is cheap.
 	Add(dir Path) error
 	// Remove stops watching dir and everything below it. So does deleting or renaming dir.
 	Remove(dir Path)
@@ -144,7 +144,9 @@ type Watcher interface {
 // Changes is what a [Watcher] saw.
 type Changes struct {
 	// Paths were created, written, changed in attributes, removed or renamed (both names). Sorted.
+	// A directory among them may have lost its watches, even if its inode is the same.
 	Paths []Path
-	// Lost means that events were dropped or the root itself went: trust nothing, and scan.
+	// Lost means that events were dropped or the root itself went: trust nothing, add each
+	// directory again, and scan.
 	Lost bool
 }

@@ -1,0 +1,135 @@
+package watch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/fsbridge/internal/gate"
+	"clawbridge/internal/fault"
+)
+
+// coalesceFor lets the kernel merge a run of writes into one event. No Drain waits for it.
+const coalesceFor = time.Millisecond
+
+// A listener gets the events of one directory, with the queue locked. The name is empty for the
+// directory itself, and valid only during the call.
+type listener interface {
+	hear(mask uint32, name []byte)
+}
+
+// A queue is an inotify instance. Its lock also guards all its watchers, so an event is either
+// still in the kernel or already with them, and never in between.
+type queue struct {
+	sync.Mutex
+	fd        int
+	listeners map[int][]listener // by watch descriptor
+	watchers  map[*watcher]struct{}
+	buf       []byte
+}
+
+// shared lasts as long as the process: closing an instance takes milliseconds.
+var shared queue
+
+// start needs the lock, as do the other methods.
+func (q *queue) start() error {
+	if q.buf != nil {
+		return nil
+	}
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if errors.Is(err, unix.EMFILE) {
+		return limitError("fs.inotify.max_user_instances")
+	} else if err != nil {
+		return err
+	}
+	raw, err := os.NewFile(uintptr(fd), "inotify").SyscallConn()
+	if err != nil {
+		return err
+	}
+	q.fd, q.buf = fd, make([]byte, 64<<10)
+	q.listeners, q.watchers = map[int][]listener{}, map[*watcher]struct{}{}
+	go raw.Read(func(uintptr) (done bool) { //nolint:errcheck // it never returns: the file stays open
+		q.Lock()
+		q.catchUp()
+		q.Unlock()
+		time.Sleep(coalesceFor)
+		return false
+	})
+	return nil
+}
+
+// limitError hides the errno, which would read "no space left on device" or "too many open files".
+func limitError(sysctl string) error {
+	return fault.WithFix(fmt.Errorf("reached the system's limit %s", sysctl), "raise it with sysctl %s=N", sysctl)
+}
+
+// listen starts giving l the events of an open directory, and returns the key for forget.
+func (q *queue) listen(dir int, mask uint32, l listener) (int, error) {
+	wd, err := unix.InotifyAddWatch(q.fd, gate.ProcPath(dir), mask|unix.IN_MASK_ADD|unix.IN_EXCL_UNLINK)
+	switch {
+	case errors.Is(err, unix.ENOSPC):
+		return 0, limitError("fs.inotify.max_user_watches")
+	case errors.Is(err, unix.ENOENT):
+		return 0, fmt.Errorf("/proc is not mounted: %w", errors.ErrUnsupported)
+	case err != nil:
+		return 0, err
+	}
+	q.listeners[wd] = append(q.listeners[wd], l)
+	return wd, nil
+}
+
+func (q *queue) forget(wd int, l listener) {
+	// A copy, since deliver may be ranging over the original.
+	rest := slices.DeleteFunc(slices.Clone(q.listeners[wd]), func(other listener) bool { return other == l })
+	if len(rest) > 0 {
+		q.listeners[wd] = rest
+		return
+	}
+	delete(q.listeners, wd)
+	_, _ = unix.InotifyRmWatch(q.fd, uint32(wd)) // fails if the directory is gone, and the watch with it
+}
+
+// catchUp delivers what the kernel holds now. It does not read to the end, which a busy tree could
+// put off for ever.
+func (q *queue) catchUp() {
+	queued, err := unix.IoctlGetUint32(q.fd, unix.TIOCINQ)
+	for left := int(queued); err == nil && left > 0; {
+		var n int
+		if n, err = gate.RetryValue(func() (int, error) { return unix.Read(q.fd, q.buf) }); err == nil {
+			q.deliver(q.buf[:n])
+			left -= n
+		}
+	}
+	if err != nil {
+		q.overflow()
+	}
+}
+
+func (q *queue) deliver(events []byte) {
+	for len(events) > 0 {
+		wd, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
+		size := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
+		name := bytes.TrimRight(events[unix.SizeofInotifyEvent:size], "\x00")
+		events = events[size:]
+		if mask&unix.IN_Q_OVERFLOW != 0 {
+			q.overflow()
+		}
+		for _, l := range q.listeners[int(wd)] {
+			l.hear(mask, name)
+		}
+	}
+}
+
+// overflow ends every watch, since the events that were dropped may have been renames.
+func (q *queue) overflow() {
+	for w := range q.watchers {
+		w.lose()
+	}
+}

@@ -1,0 +1,114 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/internal/gate"
+)
+
+const (
+	// nameEnds are the events after which a name no longer means the directory that it meant.
+	nameEnds = unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
+	// watchEnds are those after which the kernel says no more of a directory.
+	watchEnds = unix.IN_IGNORED | unix.IN_UNMOUNT
+	changes   = nameEnds | unix.IN_CREATE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB
+)
+
+// A node is one watched directory. Its ancestors are always watched too, if only to learn of a
+// rename that would make its path untrue.
+type node struct {
+	watcher  *watcher
+	path     fsbridge.Path
+	wd       int
+	added    bool // the caller wants its entries reported
+	ended    bool
+	parent   *node
+	children map[string]*node
+}
+
+func (w *watcher) newNode(parent *node, p fsbridge.Path) (*node, error) {
+	n := &node{watcher: w, path: p, parent: parent}
+	mask := uint32(changes)
+	if parent == nil {
+		mask |= unix.IN_MOVE_SELF
+	}
+	err := w.root.With(p, gate.Traverse, func(dir int) (err error) {
+		if err = checkEventsAreWhole(dir); err == nil {
+			n.wd, err = w.queue.listen(dir, mask, n)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if parent != nil {
+		if parent.children == nil {
+			parent.children = map[string]*node{}
+		}
+		parent.children[p.Base()] = n
+	}
+	return n, nil
+}
+
+// checkEventsAreWhole refuses file systems that change without this kernel knowing, where inotify
+// would accept a watch and stay silent.
+func checkEventsAreWhole(dir int) error {
+	var st unix.Statfs_t
+	if err := unix.Fstatfs(dir, &st); err != nil {
+		return err
+	}
+	switch uint32(st.Type) {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC,
+		unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC:
+		return fmt.Errorf("a network or FUSE file system does not report every change: %w", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func (n *node) hear(mask uint32, name []byte) {
+	w := n.watcher
+	switch {
+	case n.ended:
+	case len(name) > 0:
+		child := n.children[string(name)]
+		replaced := child != nil && mask&nameEnds != 0
+		if replaced {
+			child.end()
+		}
+		if n.added || replaced {
+			w.report(n.entry(name))
+		}
+	case n.parent == nil && mask&(watchEnds|unix.IN_MOVE_SELF) != 0:
+		w.lose()
+	case mask&watchEnds != 0:
+		n.end()
+		w.report(n.path)
+	case n.added && mask&changes != 0:
+		w.report(n.path)
+	}
+}
+
+// entry gives the directory itself for a name that is too deep to have a Path.
+func (n *node) entry(name []byte) fsbridge.Path {
+	p, err := n.path.Child(string(name))
+	if err != nil {
+		return n.path
+	}
+	return p
+}
+
+// end stops watching n and everything below it.
+func (n *node) end() {
+	for _, child := range n.children {
+		child.end()
+	}
+	n.ended = true
+	n.watcher.queue.forget(n.wd, n)
+	if n.parent != nil {
+		delete(n.parent.children, n.path.Base())
+	}
+}

@@ -1,0 +1,268 @@
+package watch
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/internal/gate"
+)
+
+// A watcher that nobody drains holds at most maxPendingBytes, and then only remembers that it lost
+// track.
+const (
+	maxPendingBytes = 16 << 20
+	bytesPerEntry   = 48
+)
+
+// A watcher is guarded by the lock of its queue.
+type watcher struct {
+	queue   *queue
+	dir     string
+	changed chan struct{}
+	closed  bool
+
+	// Set while the watcher is attached to a directory at dir.
+	root     *gate.Root
+	identity identity
+	top      *node
+	holder   *holder
+
+	pending      map[fsbridge.Path]struct{}
+	pendingBytes int
+	lost         bool
+}
+
+// An identity cannot pass to another directory while we hold this one open.
+type identity struct{ device, inode uint64 }
+
+func identityOf(st *unix.Stat_t) identity { return identity{st.Dev, st.Ino} }
+
+// New starts a watcher for the tree at dir, which may be reached through symlinks. If that
+// directory goes, the watcher reports Lost until there is one at dir again, and carries on there.
+func New(dir string) (fsbridge.Watcher, error) {
+	q := &shared
+	w := &watcher{queue: q, dir: dir, changed: make(chan struct{}, 1)}
+	q.Lock()
+	defer q.Unlock()
+	err := q.start()
+	if err == nil {
+		err = w.attach()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("watch %s: %w", dir, err)
+	}
+	q.watchers[w] = struct{}{}
+	return w, nil
+}
+
+func (w *watcher) attach() (err error) {
+	if w.top != nil {
+		return nil
+	}
+	if w.root, err = gate.OpenRoot(w.dir); err != nil {
+		return err
+	}
+	var st unix.Stat_t
+	if err = w.root.At(fsbridge.Root, func(root int, _ string) error { return unix.Fstat(root, &st) }); err == nil {
+		w.top, err = w.newNode(nil, fsbridge.Root)
+	}
+	if err != nil {
+		w.root.Close()
+		return err
+	}
+	w.identity, w.holder = identityOf(&st), w.watchHolder()
+	return nil
+}
+
+func (w *watcher) detach() {
+	if w.top == nil {
+		return
+	}
+	w.top.end()
+	if w.holder != nil {
+		w.queue.forget(w.holder.wd, w.holder)
+	}
+	w.root.Close()
+	w.top = nil
+}
+
+// A holder listens to the directory above the root. The kernel tells a directory of its own removal
+// only once nobody has it open, and we do.
+type holder struct {
+	watcher *watcher
+	name    string
+	wd      int
+}
+
+// watchHolder may fail and return nil: that only leaves the removal for Drain to find.
+func (w *watcher) watchHolder() *holder {
+	resolved, err := filepath.EvalSymlinks(w.dir)
+	if err != nil {
+		return nil
+	}
+	h := &holder{watcher: w, name: filepath.Base(resolved)}
+	above, err := unix.Open(filepath.Dir(resolved), gate.Traverse|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(above)
+	if h.wd, err = w.queue.listen(above, nameEnds, h); err != nil {
+		return nil
+	}
+	return h
+}
+
+func (h *holder) hear(mask uint32, name []byte) {
+	if mask&nameEnds != 0 && string(name) == h.name {
+		h.watcher.signal()
+	}
+}
+
+// catchUp also checks that dir still names our root, which no event tells if a parent is moved.
+func (w *watcher) catchUp() {
+	w.queue.catchUp()
+	var st unix.Stat_t
+	if w.top != nil && (gate.Retry(func() error { return unix.Stat(w.dir, &st) }) != nil || identityOf(&st) != w.identity) {
+		w.lose()
+	}
+}
+
+func (w *watcher) Add(dir fsbridge.Path) error {
+	w.queue.Lock()
+	defer w.queue.Unlock()
+	if err := w.add(dir); err != nil {
+		return fmt.Errorf("watch %s: %w", filepath.Join(w.dir, string(dir)), err)
+	}
+	return nil
+}
+
+func (w *watcher) add(dir fsbridge.Path) error {
+	if w.closed {
+		return fs.ErrClosed
+	}
+	// Old news of this name must not end the new watch, nor an old watch pass for it.
+	if dir == fsbridge.Root {
+		w.catchUp()
+	} else {
+		w.queue.catchUp()
+	}
+	if err := w.attach(); err != nil {
+		return err
+	}
+	n, err := w.reach(dir)
+	if err == nil {
+		n.added = true
+	}
+	return err
+}
+
+// reach watches each parent before it opens the child, so that no rename falls between the two.
+func (w *watcher) reach(dir fsbridge.Path) (*node, error) {
+	if dir == fsbridge.Root {
+		return w.top, nil
+	}
+	parent, err := w.reach(dir.Dir())
+	if err != nil {
+		return nil, err
+	}
+	if n := parent.children[dir.Base()]; n != nil {
+		return n, nil
+	}
+	return w.newNode(parent, dir)
+}
+
+func (w *watcher) Remove(dir fsbridge.Path) {
+	w.queue.Lock()
+	defer w.queue.Unlock()
+	w.queue.catchUp() // what has happened already is still owed
+	n := w.top
+	if n != nil && dir == fsbridge.Root {
+		n.added = false
+		for _, child := range n.children {
+			child.end()
+		}
+		return
+	}
+	for name := range strings.SplitSeq(string(dir), "/") {
+		if n != nil {
+			n = n.children[name]
+		}
+	}
+	// Ancestors that were watched only for its sake go with it.
+	for n != nil && n.parent != w.top && !n.parent.added && len(n.parent.children) == 1 {
+		n = n.parent
+	}
+	if n != nil {
+		n.end()
+	}
+}
+
+func (w *watcher) Changed() <-chan struct{} { return w.changed }
+
+func (w *watcher) Drain() fsbridge.Changes {
+	paths, lost := w.take()
+	if lost || len(paths) == 0 {
+		return fsbridge.Changes{Lost: lost}
+	}
+	return fsbridge.Changes{Paths: slices.Sorted(maps.Keys(paths))}
+}
+
+func (w *watcher) take() (paths map[fsbridge.Path]struct{}, lost bool) {
+	w.queue.Lock()
+	defer w.queue.Unlock()
+	if w.closed {
+		return nil, true
+	}
+	w.catchUp()
+	paths, lost = w.pending, w.lost || w.top == nil
+	_ = w.attach() // while this fails, every Drain says Lost
+	w.pending, w.pendingBytes, w.lost = nil, 0, false
+	select {
+	case <-w.changed:
+	default:
+	}
+	return paths, lost
+}
+
+func (w *watcher) Close() error {
+	w.queue.Lock()
+	defer w.queue.Unlock()
+	w.detach()
+	w.closed, w.pending = true, nil
+	delete(w.queue.watchers, w)
+	return nil
+}
+
+func (w *watcher) report(p fsbridge.Path) {
+	if _, known := w.pending[p]; !known && !w.lost {
+		if w.pending == nil {
+			w.pending = map[fsbridge.Path]struct{}{}
+		}
+		w.pending[p] = struct{}{}
+		if w.pendingBytes += len(p) + bytesPerEntry; w.pendingBytes > maxPendingBytes {
+			w.pending, w.lost = nil, true
+		}
+	}
+	w.signal()
+}
+
+// lose ends all watches, because the paths that they stand for can no longer be trusted.
+func (w *watcher) lose() {
+	w.detach()
+	w.pending, w.lost = nil, true
+	w.signal()
+}
+
+func (w *watcher) signal() {
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}
