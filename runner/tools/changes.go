@@ -1,0 +1,148 @@
+package tools
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+)
+
+// MaxEditBytes bounds a file that edit or apply_patch changes, and all those of one patch together.
+const MaxEditBytes = 32 << 20
+
+// attempts is how often a change is worked out anew because another program got in between.
+const attempts = 5
+
+var errChanged = fault.Unavailable.Errorf("another program keeps changing it, so it was left alone")
+
+// A changeSet is a draft: files as they would be after the steps so far. Nothing touches the disk
+// before [commit].
+type changeSet struct {
+	*files
+	changes []*change
+	byPath  map[fsbridge.Path]*change
+	loaded  int64
+}
+
+// A change is one real path in a draft.
+type change struct {
+	place
+	old     *string        // what the disk has, once it is read
+	deleted bool           // what the disk has is to go
+	content *string        // what is to be written
+	like    *fsbridge.Info // whose mode and owner a moved file keeps
+}
+
+func (c *change) exists() bool { return c.content != nil || c.info != nil && !c.deleted }
+
+// change drafts with plan and commits, all or nothing.
+func (s *Session) change(ctx context.Context, workspaceOnly bool, plan func(*changeSet) error) error {
+	select {
+	case s.box.changing <- struct{}{}:
+		defer func() { <-s.box.changing }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	f, err := s.openFiles(ctx, workspaceOnly)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	for range attempts {
+		set := &changeSet{files: f, byPath: map[fsbridge.Path]*change{}}
+		f.pending = set.deletes
+		if err = plan(set); err == nil {
+			// A caller that goes away now must not leave half of the change behind.
+			err = commit(context.WithoutCancel(ctx), f.FS, set.changes)
+		}
+		if !errors.Is(err, errChanged) && !errors.Is(err, syscall.EEXIST) {
+			break
+		}
+	}
+	return err
+}
+
+// deletes reports whether the draft removes p or a link above it.
+func (s *changeSet) deletes(p fsbridge.Path) bool {
+	for ; p != fsbridge.Root; p = p.Dir() {
+		if c := s.byPath[p]; c != nil && c.deleted {
+			return true
+		}
+	}
+	return false
+}
+
+// at returns the draft of the file that name leads to, which must be writable.
+func (s *changeSet) at(ctx context.Context, name string, last lastLink) (*change, error) {
+	p, err := s.find(ctx, name, last)
+	if err != nil {
+		return nil, err
+	}
+	if c := s.byPath[p.real]; c != nil {
+		return c, nil
+	}
+	if err := s.checkWritable(ctx, p); err != nil {
+		return nil, err
+	}
+	switch {
+	case strings.HasSuffix(name, "/"), p.info != nil && p.info.Mode.IsDir():
+		return nil, classify(p.shown, syscall.EISDIR)
+	case p.info != nil && p.info.Mode.Type()&^fs.ModeSymlink != 0:
+		return nil, classify(p.shown, fsbridge.ErrNotRegular)
+	}
+	c := &change{place: p}
+	s.changes, s.byPath[p.real] = append(s.changes, c), c
+	return c, nil
+}
+
+// load reads what the disk has for c.
+func (s *changeSet) load(ctx context.Context, c *change) error {
+	if s.loaded += c.info.Size; s.loaded > MaxEditBytes {
+		return fault.WithFix(ErrInvalidArgs.Errorf("%s: one call changes at most %d MiB of files", c.shown, MaxEditBytes>>20),
+			"change it with exec")
+	}
+	data, err := fsbridge.ReadFile(ctx, s, c.real, MaxEditBytes)
+	c.old = new(string(data))
+	return classify(c.shown, err)
+}
+
+// text returns the content of c in the draft. Anything but UTF-8 is refused, since a model saw it
+// changed and would write its own encoding into it.
+func (s *changeSet) text(ctx context.Context, c *change) (string, error) {
+	switch {
+	case !c.exists():
+		return "", classify(c.shown, syscall.ENOENT)
+	case c.content != nil:
+		return *c.content, nil
+	case c.old == nil:
+		if err := s.load(ctx, c); err != nil {
+			return "", err
+		}
+	}
+	if !utf8.ValidString(*c.old) {
+		return "", fault.WithFix(ErrInvalidArgs.Errorf("%s is not valid UTF-8, so it was left alone", c.shown),
+			"convert it with iconv, or change it with exec")
+	}
+	return *c.old, nil
+}
+
+// set drafts new content, and reports whether that differs from the draft so far.
+func (c *change) set(content string) bool {
+	current := c.content
+	if current == nil && !c.deleted {
+		current = c.old
+	}
+	if current != nil && *current == content {
+		return false
+	}
+	c.content = &content
+	return true
+}
+
+// remove drafts the end of c.
+func (c *change) remove() { c.content, c.like, c.deleted = nil, nil, c.info != nil }

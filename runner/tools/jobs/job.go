@@ -1,0 +1,117 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/runner/process"
+)
+
+// ErrStopped is why a job that was killed on request has no exit status.
+var ErrStopped = errors.New("stopped by request")
+
+// gracePeriod lies between asking a job to end and killing it.
+const gracePeriod = 2 * time.Second
+
+// A Job is one command with its input and output. It is safe for concurrent use.
+type Job struct {
+	Request
+	Started time.Time
+	Output  *Output
+
+	id      string // set once, under the table's lock
+	input   *input
+	process process.Process
+	kill    context.CancelCauseFunc
+	stopped atomic.Bool
+	done    chan struct{}
+	ending  Ending // set before done is closed
+	removed context.Context
+	remove  context.CancelFunc
+}
+
+// An Ending is how a job ended.
+type Ending struct {
+	process.Exit
+	At      time.Time
+	Stopped bool  // by request
+	Err     error // the command's own status is unknown
+}
+
+func start(trees fsbridge.Trees, starter process.Starter, req Request) (*Job, error) {
+	j := &Job{Request: req, Started: time.Now(), input: newInput(), done: make(chan struct{})}
+	j.Output = &Output{spool: spool{trees: trees, dir: req.SpoolDir}, lastAt: j.Started}
+	if req.Command.Terminal != nil {
+		j.Output.filter.answer = func(text string) { _ = j.Send([]byte(text)) } // nobody listens on a closed stdin
+	}
+	if !req.Input {
+		j.CloseInput()
+	}
+	ctx, kill := context.WithCancelCause(context.Background())
+	started, err := starter.Start(ctx, req.Command, process.Stdio{Stdin: j.input, Stdout: j.Output, Stderr: j.Output})
+	if err != nil {
+		kill(err)
+		return nil, err
+	}
+	j.process, j.kill = started, kill
+	j.removed, j.remove = context.WithCancel(context.Background())
+	go j.await()
+	return j, nil
+}
+
+func (j *Job) await() {
+	exit, err := j.process.Wait()
+	killed := errors.Is(err, ErrStopped)
+	if killed {
+		exit, err = process.Exit{Code: 137, Signal: "SIGKILL"}, nil
+	}
+	j.ending = Ending{Exit: exit, At: time.Now(), Stopped: killed || j.stopped.Load(), Err: err}
+	j.CloseInput()
+	j.Output.finish()
+	close(j.done)
+}
+
+// ID is empty until the job is in the background.
+func (j *Job) ID() string { return j.id }
+
+// Ended reports whether the command is over and all its output is in.
+func (j *Job) Ended() bool { return j.Ending() != nil }
+
+// Ending is nil while the job runs.
+func (j *Job) Ending() *Ending {
+	select {
+	case <-j.done:
+		return &j.ending
+	default:
+		return nil
+	}
+}
+
+// AwaitEnd waits until the job has ended or patience has run out. It fails only with ctx.
+func (j *Job) AwaitEnd(ctx context.Context, patience time.Duration) error {
+	return wait(ctx, patience, j.done, nil)
+}
+
+// AwaitNews is like AwaitEnd, but also returns once [Output.Poll] has something to give.
+func (j *Job) AwaitNews(ctx context.Context, patience time.Duration) error {
+	return wait(ctx, patience, j.done, j.Output.news())
+}
+
+// Stop asks the job to end, and sees to it soon after.
+func (j *Job) Stop() {
+	j.stopped.Store(true)
+	_ = j.process.Signal("SIGTERM") // if this fails, the kill still comes
+	time.AfterFunc(gracePeriod, func() { j.kill(ErrStopped) })
+}
+
+// Send queues data for the command's stdin, and never waits for the command.
+func (j *Job) Send(data []byte) error { return j.input.add(data) }
+
+// CloseInput ends stdin after what is queued.
+func (j *Job) CloseInput() { j.input.close() }
+
+// TakesInput reports whether stdin is open.
+func (j *Job) TakesInput() bool { return j.input.open() }

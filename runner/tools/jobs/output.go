@@ -1,0 +1,160 @@
+package jobs
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"clawbridge/runner/tools/page"
+)
+
+// RecentChars is how much of the newest output is always at hand, whatever the spool holds.
+const RecentChars = 200_000
+
+const recentBytes = RecentChars * utf8.UTFMax
+
+// Output is the text that a job has printed. It is safe for concurrent use.
+type Output struct {
+	mu      sync.Mutex
+	filter  filter
+	spool   spool  // the oldest text
+	dropped int64  // bytes between the two that neither holds
+	recent  []byte // the newest text
+	chars   int64
+	unread  int64 // bytes since the last poll
+	lastAt  time.Time
+	waiting chan struct{} // closed at the next text
+}
+
+// Write takes the command's raw bytes. It never fails: a full disk must not kill the command.
+func (o *Output) Write(data []byte) (int, error) {
+	o.add(data, false)
+	return len(data), nil
+}
+
+func (o *Output) finish() { o.add(nil, true) }
+
+func (o *Output) add(data []byte, last bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	before := len(o.recent)
+	o.recent, o.lastAt = o.filter.appendText(o.recent, data, last), time.Now()
+	text := o.recent[before:]
+	o.chars += int64(utf8.RuneCount(text))
+	o.unread += int64(len(text))
+	if o.waiting != nil && len(text) > 0 {
+		close(o.waiting)
+		o.waiting = nil
+	}
+	if len(o.recent) < 2*recentBytes {
+		return
+	}
+	cut := len(o.recent) - recentBytes
+	for !utf8.RuneStart(o.recent[cut]) {
+		cut--
+	}
+	if !o.spool.add(o.recent[:cut]) {
+		o.dropped += int64(cut)
+	}
+	o.recent = o.recent[:copy(o.recent, o.recent[cut:])]
+}
+
+func (o *Output) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.spool.close()
+}
+
+func (o *Output) news() <-chan struct{} {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.unread > 0 {
+		ready := make(chan struct{})
+		close(ready)
+		return ready
+	}
+	if o.waiting == nil {
+		o.waiting = make(chan struct{})
+	}
+	return o.waiting
+}
+
+// Last returns the newest count characters, at most [RecentChars], and whether there were more.
+func (o *Output) Last(count int) (text string, cut bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return string(lastChars(o.recent, count)), o.chars > int64(count)
+}
+
+// Poll is like Last for what has come since the previous Poll.
+func (o *Output) Poll(count int) (text string, cut bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	unread := o.unread
+	o.unread = 0
+	text = string(lastChars(o.recent[max(int64(len(o.recent))-unread, 0):], count))
+	return text, int64(len(text)) < unread
+}
+
+func lastChars(text []byte, count int) []byte {
+	if len(text) <= count {
+		return text
+	}
+	start := len(text)
+	for start > 0 && count > 0 {
+		if start--; utf8.RuneStart(text[start]) {
+			count--
+		}
+	}
+	return text[start:]
+}
+
+// A Summary describes the output so far.
+type Summary struct {
+	Chars   int64
+	Dropped int64 // bytes that the spool had no room for
+	LastAt  time.Time
+	// ApplicationKeys says which of its two encodings of the arrow keys the program expects.
+	ApplicationKeys bool
+}
+
+// Summary is cheap.
+func (o *Output) Summary() Summary {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return Summary{o.chars, o.dropped, o.lastAt, o.filter.applicationKeys}
+}
+
+// Log returns a page of all that is kept, with its Total. A negative line counts from the end. A
+// line of its own stands for anything that was dropped.
+func (o *Output) Log(req page.Request) (page.Page, error) {
+	o.mu.Lock()
+	old, recent, gap := o.spool, slices.Clone(o.recent), ""
+	if o.dropped > 0 {
+		gap = fmt.Sprintf("\n[%d bytes of output were dropped here: %v]\n", o.dropped, old.full)
+	}
+	o.mu.Unlock()
+
+	before := old.lines + strings.Count(gap, "\n")
+	total := before + bytes.Count(recent, []byte{'\n'})
+	if len(recent) > 0 && recent[len(recent)-1] != '\n' {
+		total++
+	}
+	if req.From.Line < 0 {
+		req.From.Line = max(total+req.From.Line, 0)
+	}
+	text, skipped := io.MultiReader(old.reader(), strings.NewReader(gap), bytes.NewReader(recent)), 0
+	if req.From.Line > before {
+		text, skipped = bytes.NewReader(recent), before
+	}
+	req.From.Line -= skipped
+	found, err := page.Read(text, req)
+	found.Next.Line += skipped
+	found.Total = total
+	return found, err
+}

@@ -1,0 +1,266 @@
+package tools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/policy/guarded"
+)
+
+// maxLinks is how many symlinks one path may pass, as on Linux.
+const maxLinks = 40
+
+// files is the machine as one call may reach it. Its Paths are real: from the root, with no symlink.
+type files struct {
+	fsbridge.FS
+	settings      *Settings
+	workspaceOnly bool
+	mounts        []realMount // the workspace first
+	// pending, if set, names the paths that no longer are what the disk says.
+	pending func(fsbridge.Path) bool
+}
+
+type realMount struct {
+	Mount
+	real fsbridge.Path
+}
+
+// A place is where a caller's path leads.
+type place struct {
+	shown string // absolute, as the caller knows it
+	real  fsbridge.Path
+	info  *fsbridge.Info // nil if nothing is there
+	mount *realMount     // nil if it is in none
+}
+
+// lastLink says what to do with a symlink that a path ends in.
+type lastLink bool
+
+const (
+	followLast lastLink = true
+	keepLast   lastLink = false
+)
+
+func (s *Session) openFiles(ctx context.Context, workspaceOnly bool) (*files, error) {
+	root, err := s.box.trees.Open(ctx, "/")
+	if err != nil {
+		return nil, fault.Unavailable.Errorf("open the sandbox's files: %w", err)
+	}
+	f := &files{FS: root, settings: &s.settings, workspaceOnly: workspaceOnly}
+	for _, mount := range append([]Mount{s.settings.Workspace}, s.settings.Mounts...) {
+		f.mounts = append(f.mounts, realMount{Mount: mount})
+	}
+	// Outer mounts first: the links inside one are the sandbox's, and must not move another.
+	outerFirst := make([]*realMount, len(f.mounts))
+	for i := range f.mounts {
+		outerFirst[i] = &f.mounts[i]
+	}
+	slices.SortStableFunc(outerFirst, func(a, b *realMount) int { return len(a.Path) - len(b.Path) })
+	for _, mount := range outerFirst {
+		var inside bool
+		if mount.real, inside = f.literal(mount.Path); !inside {
+			if mount.real, _, err = f.walk(ctx, fsbridge.Root, mount.Path, followLast); err != nil {
+				root.Close()
+				return nil, fault.Unavailable.Errorf("find %s: %w", mount.Path, err)
+			}
+		}
+	}
+	return f, nil
+}
+
+// literal returns the path that name has if no symlink inside its mount is followed.
+func (f *files) literal(name string) (real fsbridge.Path, inside bool) {
+	start, rest := f.startOf(name)
+	return start.Join(fsbridge.Path(rest)), start != fsbridge.Root
+}
+
+// startOf splits an absolute name into a real directory and the rest, which is yet to be walked.
+func (f *files) startOf(name string) (fsbridge.Path, string) {
+	for _, mount := range f.mounts {
+		if rest, ok := below(mount.Path, name); ok && mount.real != fsbridge.Root {
+			return mount.real, rest
+		}
+	}
+	return fsbridge.Root, name[1:]
+}
+
+// below returns name relative to dir, if it is dir or lies in it.
+func below(dir, name string) (string, bool) {
+	rest, ok := strings.CutPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
+	return strings.TrimSuffix(rest, "/"), ok && dir != ""
+}
+
+// Absolute returns the sandbox's own name for a path that is relative to the workspace, or that
+// uses another name of a mount. It does no I/O.
+func (s *Settings) Absolute(name string) string {
+	if rest, ok := below("~", name); ok && s.Unconfined && s.Home != "" {
+		return path.Join(s.Home, rest)
+	}
+	if !path.IsAbs(name) {
+		return path.Join(s.Workspace.Path, name)
+	}
+	name = path.Clean(name)
+	best, longest := name, 0
+	for _, mount := range append([]Mount{s.Workspace}, s.Mounts...) {
+		if _, ok := below(mount.Path, name); ok {
+			return name
+		}
+		for _, alias := range []string{mount.Alias, mount.Host} {
+			if rest, ok := below(alias, name); ok && len(alias) > longest {
+				best, longest = path.Join(mount.Path, rest), len(alias)
+			}
+		}
+	}
+	return best
+}
+
+// find resolves a path that a model gave. Some put "@" in front of one, as chat programs do.
+func (f *files) find(ctx context.Context, name string, last lastLink) (place, error) {
+	if bare, ok := strings.CutPrefix(name, "@"); ok && bare != "" {
+		first, _, _ := strings.Cut(name, "/")
+		if literal, err := f.resolve(ctx, first, keepLast); err != nil || literal.info == nil {
+			name = bare
+		}
+	}
+	return f.resolve(ctx, name, last)
+}
+
+func (f *files) resolve(ctx context.Context, name string, last lastLink) (place, error) {
+	if strings.TrimSpace(name) == "" || len(name) > fsbridge.MaxPathBytes || strings.Contains(name, "\x00") {
+		return place{}, ErrInvalidArgs.Errorf("a path must have 1 to %d bytes and no NUL", fsbridge.MaxPathBytes)
+	}
+	p := place{shown: f.settings.Absolute(name)}
+	start, rest := f.startOf(p.shown)
+	var err error
+	p.real, p.info, err = f.walk(ctx, start, rest, last)
+	for i, mount := range f.mounts {
+		if p.real.Within(mount.real) && (p.mount == nil || len(mount.real) >= len(p.mount.real)) {
+			p.mount = &f.mounts[i]
+		}
+	}
+	switch {
+	case p.mount == nil && !f.settings.Unconfined:
+		return place{}, ErrOutside.Errorf("%s leads outside the workspace and its mounts", name)
+	case f.workspaceOnly && !p.real.Within(f.mounts[0].real):
+		return place{}, fault.WithFix(ErrOutside.Errorf("%s leads outside the workspace", name),
+			"tools.fs.workspaceOnly and tools.exec.applyPatch.workspaceOnly confine the file tools")
+	}
+	return p, classify(p.shown, err)
+}
+
+// walk follows rest from the real directory at, as the kernel would, but takes missing directories
+// for empty ones. On failure it returns how far it got.
+func (f *files) walk(ctx context.Context, at fsbridge.Path, rest string, last lastLink) (fsbridge.Path, *fsbridge.Info, error) {
+	var info *fsbridge.Info
+	for links := 0; ; {
+		var name string
+		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
+		switch name {
+		case "", ".":
+		case "..":
+			at = at.Dir()
+		default:
+			child, err := at.Child(name)
+			if err != nil {
+				return at, nil, err
+			}
+			at = child
+		}
+		switch found, err := f.Stat(ctx, at); {
+		case fsbridge.IsAbsent(err) || f.pending != nil && f.pending(at):
+			info = nil
+		case err != nil:
+			return at, nil, err
+		default:
+			info = &found
+		}
+		if info != nil && info.Mode&fs.ModeSymlink != 0 && (rest != "" || last == followLast) {
+			if links++; links > maxLinks {
+				return at, nil, syscall.ELOOP
+			}
+			if at, rest = at.Dir(), info.Target+"/"+rest; path.IsAbs(rest) {
+				at = fsbridge.Root
+			}
+		} else if rest == "" {
+			return at, info, nil
+		}
+	}
+}
+
+// checkWritable refuses a place that the settings keep as it is.
+func (f *files) checkWritable(ctx context.Context, p place) error {
+	if p.mount != nil && p.mount.ReadOnly {
+		return fault.Denied.Errorf("%s is read-only in this sandbox", p.shown)
+	}
+	folded := fsbridge.Path(guarded.Fold(string(p.real)))
+	covers := func(name string) (fsbridge.Path, bool) {
+		real, _ := f.literal(name)
+		return real, folded.Within(fsbridge.Path(guarded.Fold(string(real))))
+	}
+	for _, name := range f.settings.Protected {
+		if _, ok := covers(name); ok {
+			return fault.Denied.Errorf("%s holds this sandbox's own settings or state, and is read-only", p.shown)
+		}
+	}
+	for _, name := range f.settings.Overlays {
+		if overlay, ok := covers(name); ok && f.liesIn(ctx, p.real, overlay) {
+			return fault.Denied.Errorf("%s is among the skills, which are read-only in a sandbox", p.shown)
+		}
+	}
+	return nil
+}
+
+// liesIn reports whether dir is a real directory that holds p. Their spellings may differ in case,
+// and only the disk knows whether that makes two directories.
+func (f *files) liesIn(ctx context.Context, p, dir fsbridge.Path) bool {
+	for strings.Count(string(p), "/") > strings.Count(string(dir), "/") {
+		p = p.Dir()
+	}
+	want, err := f.Stat(ctx, dir)
+	if err != nil || !want.Mode.IsDir() {
+		return err != nil && !fsbridge.IsAbsent(err)
+	}
+	got, err := f.Stat(ctx, p)
+	return err == nil && got.Inode == want.Inode
+}
+
+// hostName returns the host's name for p, or the sandbox's if it has none.
+func (p place) hostName() string {
+	if p.mount == nil || p.mount.Host == "" {
+		return p.shown
+	}
+	return path.Join(p.mount.Host, string(p.real[len(p.mount.real):]))
+}
+
+// classify gives an error about a file its class, and the name that the caller knows.
+func classify(shown string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if fault.CodeOf(err) != "" {
+		return fmt.Errorf("%s: %w", shown, err)
+	}
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		err = inner.Err
+	}
+	code := fault.Unavailable
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ENOENT:
+		code = ErrMissingFile
+	case syscall.EEXIST:
+		code = ErrExists
+	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
+		code = fault.Denied
+	case syscall.EISDIR, syscall.ENOTDIR, syscall.ENXIO, syscall.ELOOP, syscall.EFBIG, syscall.ENAMETOOLONG:
+		code = ErrInvalidArgs
+	}
+	return code.Errorf("%s: %w", shown, err)
+}

@@ -1,0 +1,93 @@
+package tools
+
+import (
+	"context"
+	"fmt"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+)
+
+type callRequest struct {
+	Settings Settings
+	Call     Call
+	Ahead    []order.Mark
+}
+
+// A failed call carries its marks too, since it may have touched files on its way.
+type callResponse struct {
+	Result Result
+	Error  *wire.Error
+	Back   []order.Mark
+}
+
+const (
+	callMethod    = wire.Method[callRequest, callResponse]("tools.call")
+	runningMethod = wire.Method[string, uint]("tools.running")
+)
+
+// Serve answers the calls of a [Remote] with box, under the ordering rule.
+func Serve(router *wire.Router, box *Toolbox, feeds *order.Feeds) {
+	callMethod.Handle(router, func(ctx context.Context, request callRequest) (callResponse, error) {
+		if err := feeds.Reach(ctx, request.Ahead); err != nil {
+			return callResponse{}, err
+		}
+		result, err := box.Session(request.Settings).Do(ctx, request.Call)
+		return callResponse{result, wire.ErrorOf(err), feeds.Flush(ctx, request.Ahead)}, nil
+	})
+	runningMethod.Handle(router, func(_ context.Context, workspace string) (uint, error) {
+		return uint(box.jobs.Running(workspace)), nil
+	})
+}
+
+// A Remote is the toolbox of a guest.
+type Remote struct {
+	Conn wire.Conn
+	// Views are the mirror and the mounts of the workspace. A call sees what was written to them, and
+	// they show what it wrote.
+	Views []order.View
+}
+
+// Do is [Session.Do] in one round trip. The result has the details of the tool that was called and
+// no others, and fits in one message; its text is the sandbox's, and not to be trusted.
+func (r Remote) Do(ctx context.Context, settings Settings, call Call) (Result, error) {
+	var response callResponse
+	answered := false
+	err := order.Turn(ctx, r.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
+		response, err = callMethod.Call(ctx, r.Conn, callRequest{settings, call, ahead})
+		answered = err == nil
+		return response.Back, err
+	})
+	switch {
+	case response.Error != nil && answered:
+		return Result{}, response.Error.Err()
+	case err != nil && answered:
+		return Result{}, fault.Unavailable.Errorf("the call ran in the sandbox, but its changes did not all come back: %w", err)
+	case err != nil:
+		return Result{}, err
+	}
+	return response.Result, response.Result.check(call)
+}
+
+func (r Result) check(call Call) error {
+	if (r.Exec != nil) != (call.Exec != nil) || (r.Process != nil) != (call.Process != nil) ||
+		(r.Read != nil) != (call.Read != nil) || (r.Patch != nil) != (call.Patch != nil) ||
+		(r.Change != nil) != (call.Write != nil || call.Edit != nil) {
+		return fault.Unavailable.Errorf("the sandbox answered for another tool")
+	}
+	if r.Read == nil && r.Image != nil ||
+		r.Read != nil && (len(r.Text) > PageBytes || r.Read.ContentBytes < 0 || r.Read.ContentBytes > len(r.Text)) {
+		return fault.Unavailable.Errorf("the sandbox's answer is out of bounds")
+	}
+	return nil
+}
+
+// Running counts the commands of exec that run in the sandbox with that workspace, for any session.
+func (r Remote) Running(ctx context.Context, workspace string) (uint, error) {
+	count, err := runningMethod.Call(ctx, r.Conn, workspace)
+	if err != nil {
+		return 0, fmt.Errorf("ask the sandbox for its jobs: %w", err)
+	}
+	return count, nil
+}
