@@ -83,8 +83,9 @@ func New(trees fsbridge.Trees, starter process.Starter) *Toolbox {
 	return &Toolbox{trees: trees, jobs: jobs.Table{Trees: trees, Starter: starter}, changing: make(chan struct{}, 1)}
 }
 
-// Idle reports whether no job runs, and no finished one is kept for its session.
-func (t *Toolbox) Idle() bool { return t.jobs.Empty() }
+// HoldWith makes each background job call hold, and release it once nobody can ask for the job any
+// more. That keeps a guest from leaving with output that is still owed. Call it before any tool.
+func (t *Toolbox) HoldWith(hold func() (release func())) { t.jobs.Hold = hold }
 
 // Close kills and forgets all jobs.
 func (t *Toolbox) Close() { t.jobs.Close() }

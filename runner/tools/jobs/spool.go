@@ -3,10 +3,10 @@ package jobs
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"path"
 
 	"clawbridge/fsbridge"
 )
@@ -54,10 +54,13 @@ func (s *spool) create(ctx context.Context) (err error) {
 	if s.dir == "" {
 		return errors.New("no directory is set")
 	}
-	if s.tree, err = s.trees.Open(ctx, s.dir); err != nil {
+	if s.tree, err = s.trees.Open(ctx, path.Dir(s.dir)); err != nil {
 		return err
 	}
-	name := fsbridge.Path("job-" + rand.Text())
+	name := fsbridge.TempPath(fsbridge.Path(path.Base(s.dir)))
+	if err := fsbridge.MkdirAll(ctx, s.tree, name.Dir(), 0o700); err != nil {
+		return err
+	}
 	if s.file, err = s.tree.Open(ctx, name, fsbridge.Read|fsbridge.Write|fsbridge.Create|fsbridge.Exclusive, 0o600); err != nil {
 		return err
 	}

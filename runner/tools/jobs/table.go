@@ -47,6 +47,8 @@ type Request struct {
 type Table struct {
 	Trees   fsbridge.Trees
 	Starter process.Starter
+	// Hold, if set, is called for each background job, and released once the job is removed.
+	Hold func() (release func())
 
 	mu   sync.Mutex
 	jobs []*Job // oldest first
@@ -78,6 +80,9 @@ func (t *Table) Background(job *Job, suffix string) {
 		id += strconv.Itoa(rand.IntN(10))
 	}
 	job.id = id + suffix
+	if t.Hold != nil {
+		context.AfterFunc(job.removed, t.Hold())
+	}
 	go t.expire(job)
 }
 
@@ -140,17 +145,12 @@ func (t *Table) Running(sandbox string) int {
 	return len(t.filter(func(j *Job) bool { return j.Owner.Sandbox == sandbox && !j.Ended() }))
 }
 
-// Empty reports whether no job runs and none is kept for its owner to look at.
-func (t *Table) Empty() bool { return len(t.all()) == 0 }
-
 // Close removes every job.
 func (t *Table) Close() {
-	for _, job := range t.all() {
+	for _, job := range t.filter(func(*Job) bool { return true }) {
 		t.Remove(job)
 	}
 }
-
-func (t *Table) all() []*Job { return t.filter(func(*Job) bool { return true }) }
 
 func (t *Table) filter(wanted func(*Job) bool) []*Job {
 	t.mu.Lock()
