@@ -79,7 +79,7 @@ func (s *Spec) checkBinds(key string, binds []Bind, sockets []string) ([]Bind, e
 	guard := bindGuard{
 		spec:    s,
 		blocked: bothForms(slices.Concat(systemPaths(), []string{"/root"}, s.Guard.credentials(), s.Guard.Sockets, sockets)),
-		ours:    bothForms(append([]string{s.StateDir}, s.Protected...)),
+		ours:    bothForms(append(s.stateDirs(), s.Protected...)),
 		roots:   bothForms([]string{s.Workspace, s.Source()}),
 	}
 	checked := slices.Clone(binds)
@@ -219,6 +219,15 @@ func (g Guard) credentials() []string {
 		}
 	}
 	return paths
+}
+
+// stateDirs are the state directory in use, and those that a call with other variables would use.
+func (s *Spec) stateDirs() []string {
+	dirs := []string{s.StateDir}
+	for _, home := range s.Guard.Homes {
+		dirs = append(dirs, defaultStateDirs(home)...)
+	}
+	return dirs
 }
 
 // bothForms returns each path as written and, where that differs, resolved.

@@ -63,9 +63,13 @@ func findPlaces(env environment, dir string) (places, error) {
 	if p.home == "" {
 		return places{}, fault.WithFix(errors.New("this user has no home directory"), "set HOME or OPENCLAW_STATE_DIR")
 	}
-	p.stateDirs = []string{filepath.Join(p.home, ".openclaw"), filepath.Join(p.home, ".clawdbot")}
+	p.stateDirs = defaultStateDirs(p.home)
 	p.state = cmp.Or(firstExisting(p.stateDirs), p.stateDirs[0])
 	return p, nil
+}
+
+func defaultStateDirs(home string) []string {
+	return []string{filepath.Join(home, ".openclaw"), filepath.Join(home, ".clawdbot")}
 }
 
 // abs expands a leading ~ and takes a relative path from dir. Symlinks stay.

@@ -66,6 +66,7 @@ func (r *resolver) resolve() (*Spec, error) {
 	r.readTools()
 	r.readSkills()
 	r.protect()
+	r.readGuard()
 	if err := r.err(); err != nil {
 		return nil, err
 	}
@@ -256,9 +257,20 @@ func (r *resolver) protect() {
 			s.Protected = append(s.Protected, dir)
 		}
 	}
+	providers := r.root.at("secrets.providers")
+	for name := range providers.object() { // also those that only OpenClaw runs
+		command := r.global("").onlyIf(false).expand(providers.child(name).at("command"))
+		if command = r.abs(command, ""); filepath.IsAbs(command) {
+			s.Protected = append(s.Protected, command)
+		}
+	}
 	slices.Sort(s.Protected)
 	s.Protected = slices.Compact(slices.DeleteFunc(s.Protected, func(path string) bool { return path == "" }))
+}
 
+// readGuard notes where the caller keeps what no sandbox may see.
+func (r *resolver) readGuard() {
+	s := r.spec
 	for _, home := range []string{r.home, r.env["HOME"], r.env["USERPROFILE"]} {
 		if filepath.IsAbs(home) && !slices.Contains(s.Guard.Homes, filepath.Clean(home)) {
 			s.Guard.Homes = append(s.Guard.Homes, filepath.Clean(home))

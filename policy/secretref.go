@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -65,7 +66,7 @@ func (r *resolver) readProvider(secret *Secret, name string) error {
 	switch secret.Source {
 	case "env":
 		if !isVariable(secret.ID) {
-			return fmt.Errorf("its id must be the name of a variable, in capitals")
+			return errors.New("its id must be the name of a variable, in capitals")
 		}
 		if list := entry.at("allowlist"); list.set() && !slices.Contains(settings.expandAll(list), secret.ID) {
 			return fmt.Errorf("%s does not hold %s", list.path, secret.ID)
@@ -74,7 +75,7 @@ func (r *resolver) readProvider(secret *Secret, name string) error {
 		return p.readFile(settings, secret.ID)
 	case "exec":
 		if len(secret.ID) > 256 || !spelled(secret.ID, upper+lower+digits, "._:/#-") {
-			return fmt.Errorf("its id must be at most 256 letters, digits and ._:/#-")
+			return errors.New("its id must be at most 256 letters, digits and ._:/#-")
 		}
 		return p.readCommand(settings)
 	}

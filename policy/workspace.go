@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,7 +36,7 @@ func (s *Spec) exposedBy(dir string) string {
 	const wholes = `/bin /home /lib /lib64 /media /mnt /opt /root /sbin /srv /tmp /usr/bin /usr/lib /usr/local/bin /usr/sbin
 		/var/lib /var/log /var/tmp /private/tmp /private/var/tmp /Applications /Library /System /Users /Volumes`
 	for whole := range strings.FieldsSeq(wholes) {
-		if within(whole, dir) && (whole == dir || dir == "/" || firstExisting([]string{whole}) != "") {
+		if within(whole, dir) {
 			return "the system"
 		}
 	}
@@ -56,8 +57,13 @@ func (s *Spec) exposedBy(dir string) string {
 			return fmt.Sprintf("a container engine (%s)", socket)
 		}
 	}
-	if state := realPath(s.StateDir); dir == state || within(dir, state+"/credentials") {
-		return fmt.Sprintf("credentials (%s)", state)
+	for _, state := range bothForms(s.stateDirs()) {
+		if dir == state || withinFolded(dir, state+"/credentials") {
+			return fmt.Sprintf("credentials (%s)", state)
+		}
+	}
+	if keys := dir + "/.ssh"; (filepath.Dir(dir) == "/home" || filepath.Dir(dir) == "/Users") && firstExisting([]string{keys}) != "" {
+		return fmt.Sprintf("credentials (%s)", keys) // a home, whatever HOME says
 	}
 	return ""
 }

@@ -25,8 +25,8 @@ const (
 	Protected Kind = "it is the sandbox's own config or state"
 )
 
-// builtin is the list: folded path.Match patterns. A leading slash ties one to the workspace's top,
-// since src/hooks is ordinary source code.
+// builtin is the list: folded paths, with at most one * in a name. A leading slash ties one to the
+// workspace's top, since src/hooks is ordinary source code.
 var builtin = []struct {
 	kind     Kind
 	patterns string
@@ -34,7 +34,7 @@ var builtin = []struct {
 	{Git, ".git git~1"}, // the second is its short name on FAT and NTFS
 	{Ignore, ".openclawignore"},
 	{Hook, `/hooks /git-hooks hooks/*/hook.md .openclaw/hooks .openclaw/extensions
-		.githooks .husky .pre-commit-config.yaml lefthook.y*ml .lefthook.y*ml lefthook-local.y*ml
+		.githooks .husky .pre-commit-config.yaml lefthook.yml lefthook.yaml .lefthook.yml lefthook-local.yml
 		.hg/hgrc .jj/repo/config.toml`},
 	{Autorun, `.vscode/tasks.json .vscode/settings.json .vscode/launch.json .vscode/mcp.json *.code-workspace
 		.devcontainer .devcontainer.json .idea .zed .exrc .nvimrc .nvim.lua .dir-locals.el
@@ -51,11 +51,21 @@ type rule struct {
 	names    []string
 }
 
-var builtinRules = sync.OnceValue(func() (rules []rule) {
+// An index finds rules by their first name, or under "*" if that is a pattern. A mirror asks about
+// every path of a tree, and most of them start no rule.
+type index map[string][]rule
+
+var builtinRules = sync.OnceValue(func() index {
+	rules := index{}
 	for _, group := range builtin {
 		for pattern := range strings.FieldsSeq(group.patterns) {
 			rest, anchored := strings.CutPrefix(pattern, "/")
-			rules = append(rules, rule{group.kind, anchored, !strings.Contains(rest, "*"), strings.Split(rest, "/")})
+			r := rule{group.kind, anchored, !strings.Contains(rest, "*"), strings.Split(rest, "/")}
+			first := r.names[0]
+			if strings.Contains(first, "*") {
+				first = "*"
+			}
+			rules[first] = append(rules[first], r)
 		}
 	}
 	return rules
@@ -64,18 +74,30 @@ var builtinRules = sync.OnceValue(func() (rules []rule) {
 // A Set is the list plus one workspace's own paths. The zero Set, and nil, are the list alone.
 // Add must not run at the same time as other methods.
 type Set struct {
-	own []rule
+	own index
 }
 
-// Add guards these exact paths, such as core.hooksPath or policy.Spec.ProtectedIn.
+// Add guards these exact paths, such as core.hooksPath or policy.Spec.ProtectedIn. The workspace's
+// top stands for the files directly in it that git would run as hooks.
 func (s *Set) Add(kind Kind, paths ...string) {
+	if s.own == nil {
+		s.own = index{}
+	}
 	for _, p := range paths {
-		added := rule{kind, true, true, split(p)}
-		if !slices.ContainsFunc(s.own, func(r rule) bool { return slices.Equal(r.names, added.names) }) {
-			s.own = append(s.own, added)
+		names := split(p)
+		if len(names) == 0 {
+			s.Add(kind, strings.Fields(gitHooks)...)
+		} else if known := s.own[names[0]]; !slices.ContainsFunc(known, func(r rule) bool { return slices.Equal(r.names, names) }) {
+			s.own[names[0]] = append(known, rule{kind, true, true, names})
 		}
 	}
 }
+
+// gitHooks are the names that githooks(5) lists.
+const gitHooks = `applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+	commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive
+	post-receive post-update reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate
+	fsmonitor-watchman p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit post-index-change`
 
 // AddGitDir guards what git obeys in a repository that is not named .git; see [IsGitDir].
 func (s *Set) AddGitDir(dir string) {
@@ -98,15 +120,15 @@ func (s *Set) Match(p string) Kind { return s.match(p, false) }
 func (s *Set) MatchLink(p string) Kind { return s.match(p, true) }
 
 func (s *Set) match(p string, link bool) Kind {
-	names := split(p)
-	lists := [2][]rule{builtinRules()}
-	if s != nil {
-		lists[1] = s.own
-	}
-	for start := range names {
-		for _, rules := range lists {
-			for i := range rules {
-				if r := &rules[i]; (start == 0 || !r.anchored) && r.matches(names[start:], link) {
+	names, rules := split(p), builtinRules()
+	for start, name := range names {
+		lists := [3][]rule{rules[name], rules["*"]}
+		if s != nil && start == 0 {
+			lists[2] = s.own[name]
+		}
+		for _, list := range lists {
+			for i := range list {
+				if r := &list[i]; (start == 0 || !r.anchored) && r.matches(names[start:], link) {
 					return r.kind
 				}
 			}
@@ -120,11 +142,12 @@ func (r *rule) matches(names []string, partly bool) bool {
 		return false
 	}
 	for i, want := range r.names[:min(len(r.names), len(names))] {
-		if r.literal {
+		prefix, suffix, wild := strings.Cut(want, "*")
+		if r.literal || !wild {
 			if want != names[i] {
 				return false
 			}
-		} else if ok, _ := path.Match(want, names[i]); !ok {
+		} else if rest, ok := strings.CutPrefix(names[i], prefix); !ok || !strings.HasSuffix(rest, suffix) {
 			return false
 		}
 	}
