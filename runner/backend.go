@@ -31,7 +31,8 @@ type Machine interface {
 	// Dial starts the guest if need be and returns a stream to it. It is called again, with no
 	// caller present, each time the stream breaks. ctx bounds the dialling only. Login noise may
 	// precede the guest's first byte. If the guest cannot start, Dial or Read says why. Closing the
-	// stream unblocks Read and Write, and frees all that Dial made.
+	// stream unblocks Read and Write, and frees all that Dial made. After an error that wraps
+	// wire.ErrGone, the next call opens the machine anew.
 	Dial(ctx context.Context) (io.ReadWriteCloser, error)
 }
 
@@ -54,6 +55,8 @@ type Layout struct {
 	Root      string
 	Workspace string
 	Agent     string // the agent's real workspace or a copy, for access ro; else ""
+	// AgentBound means that the kernel shows Agent, so it is never seeded.
+	AgentBound bool
 	Home      string // HOME for commands; "" keeps the machine's
 	State     string // ours, outside the workspace, and as long-lived: spools, indexes, markers
 	// Binds are the further paths that the file tools may reach.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"clawbridge/internal/fault"
@@ -20,15 +21,15 @@ type Dial func(ctx context.Context) (io.ReadWriteCloser, error)
 // A Client is the host's [Conn] to one guest. It connects on first use and mends a broken link
 // unseen. When it cannot, its streams fail with [ErrLost], and the next Open starts afresh.
 type Client struct {
-	dial    Dial
-	owner   [16]byte
-	timing  Timing
-	ctx     context.Context
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	dial   Dial
+	owner  [16]byte
+	timing Timing
 
-	mu      sync.Mutex
-	current *attempt // nil while there is no session
+	mu       sync.Mutex
+	current  *attempt // nil while there is no session
+	hangUp   func()   // ends the latest session, and waits for that
+	closed   bool
+	sessions atomic.Uint64
 }
 
 // An attempt is one effort to get a link, and its outcome. Neither mux nor err means "ask again".
@@ -45,9 +46,7 @@ var errForgotten = errors.New("the guest has restarted")
 // killed daemon end as soon as its successor connects.
 func NewClient(dial Dial, owner string, timing Timing) *Client {
 	digest := sha256.Sum256([]byte(owner))
-	c := &Client{dial: dial, owner: [16]byte(digest[:16]), timing: timing}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	return c
+	return &Client{dial: dial, owner: [16]byte(digest[:16]), timing: timing, hangUp: func() {}}
 }
 
 // Open implements [Conn]. It waits while the link is being mended, so that a call is lost only if
@@ -66,6 +65,9 @@ func (c *Client) Connect(ctx context.Context) error {
 	return err
 }
 
+// Session numbers the latest session. What was learnt in an earlier one may no longer hold.
+func (c *Client) Session() uint64 { return c.sessions.Load() }
+
 // Live reports whether there is a session, or an effort to start one.
 func (c *Client) Live() bool {
 	c.mu.Lock()
@@ -73,26 +75,48 @@ func (c *Client) Live() bool {
 	return c.current != nil
 }
 
-// Close ends the session, which cancels its handlers in the guest.
+// Disconnect ends the session, which cancels its handlers in the guest.
+func (c *Client) Disconnect() {
+	c.mu.Lock()
+	hangUp := c.hangUp
+	c.mu.Unlock()
+	hangUp()
+}
+
+// Close is Disconnect for good.
 func (c *Client) Close() error {
 	c.mu.Lock()
-	c.stop()
+	c.closed = true
 	c.mu.Unlock()
-	c.running.Wait()
+	c.Disconnect()
 	return nil
+}
+
+// begin needs c.mu.
+func (c *Client) begin() {
+	ctx, cancel := context.WithCancel(context.Background())
+	first, done := &attempt{settled: make(chan struct{})}, make(chan struct{})
+	c.current = first
+	c.hangUp = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		defer cancel()
+		c.run(ctx, first)
+	}()
 }
 
 func (c *Client) await(ctx context.Context) (*Mux, error) {
 	for {
 		c.mu.Lock()
-		if c.ctx.Err() != nil {
+		if c.closed {
 			c.mu.Unlock()
 			return nil, ErrLost
 		}
 		if c.current == nil {
-			c.current = &attempt{settled: make(chan struct{})}
-			first := c.current
-			c.running.Go(func() { c.run(first) })
+			c.begin()
 		}
 		a := c.current
 		c.mu.Unlock()
@@ -114,22 +138,24 @@ func (c *Client) publish(a *attempt) {
 }
 
 // run is the life of one session.
-func (c *Client) run(a *attempt) {
+func (c *Client) run(ctx context.Context, a *attempt) {
 	s, greeting := newSession(c.timing), hello{Owner: c.owner}
 	rand.Read(greeting.Session[:])
-	l, err := c.connect(c.ctx, s, greeting)
+	l, err := c.connect(ctx, s, greeting)
 	if err != nil {
 		c.giveUp(a, err)
 		return
 	}
 	mux := NewMux(s, Dialler, nil)
 	defer mux.Close()
+	c.sessions.Add(1)
 	greeting.Resume = true
 	for {
 		a.mux = mux
 		close(a.settled)
 		select {
-		case <-c.ctx.Done():
+		case <-ctx.Done():
+			c.publish(nil)
 			return
 		case <-l.broken:
 		}
@@ -139,7 +165,7 @@ func (c *Client) run(a *attempt) {
 			c.giveUp(a, nil) // nothing to resume; whoever needs the guest next dials it
 			return
 		}
-		if l, err = c.mend(s, greeting, l.cause); err != nil {
+		if l, err = c.mend(ctx, s, greeting, l.cause); err != nil {
 			s.fail(err)
 			if errors.Is(err, errForgotten) {
 				err = nil
@@ -159,8 +185,8 @@ func (c *Client) giveUp(a *attempt, err error) {
 	close(a.settled)
 }
 
-func (c *Client) mend(s *session, greeting hello, cause error) (*link, error) {
-	ctx, cancel := context.WithTimeout(c.ctx, c.timing.Patience)
+func (c *Client) mend(ctx context.Context, s *session, greeting hello, cause error) (*link, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timing.Patience)
 	defer cancel()
 	for pause := c.timing.Patience / 400; ctx.Err() == nil; pause = min(2*pause, c.timing.Patience/10) {
 		l, err := c.connect(ctx, s, greeting)
@@ -168,7 +194,7 @@ func (c *Client) mend(s *session, greeting hello, cause error) (*link, error) {
 		case err == nil, errors.Is(err, errForgotten):
 			return l, err
 		case errors.Is(err, ErrGone):
-			return nil, lost(err)
+			return nil, fmt.Errorf("%w: %w", ErrLost, err)
 		case ctx.Err() == nil:
 			cause = err
 		}

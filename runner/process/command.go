@@ -22,7 +22,7 @@ func environment(cmd Command) []string {
 	}
 	var env []string
 	position := map[string]int{}
-	for _, pair := range slices.Concat([]string{"PATH=" + fallbackPath}, inherited, []string{"PWD=" + cmd.Dir}, cmd.Env) {
+	for _, pair := range slices.Concat([]string{"PATH=" + fallbackPath}, inherited, cmd.Env, []string{"PWD=" + cmd.Dir}) {
 		name, _, _ := strings.Cut(pair, "=")
 		if i, seen := position[name]; seen {
 			env[i] = pair

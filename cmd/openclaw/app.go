@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+)
+
+// An app is one run of the command: its global flags, and its terminal.
+type app struct {
+	*console
+	options policy.Options
+	json    bool
+}
+
+func newApp(name string) *app { return &app{console: &console{name: name}} }
+
+// policyOptions are the flags, with the environment and directory that they are read in.
+func (a *app) policyOptions() policy.Options {
+	options := a.options
+	options.Environ = os.Environ()
+	options.Dir, _ = os.Getwd() // policy says so if it needs one
+	return options
+}
+
+func (a *app) resolve() (*policy.Spec, error) { return policy.Resolve(a.policyOptions()) }
+
+// connect resolves the config and reaches the daemon. The connection ends with the process.
+func (a *app) connect(ctx context.Context) (*daemon.Client, *policy.Spec, error) {
+	spec, err := a.resolve()
+	if err != nil {
+		return nil, nil, err
+	}
+	client, err := daemon.Connect(ctx, spec.StateDir, a)
+	return client, spec, err
+}
+
+// connectOnly reaches the daemon without reading the config, for what must work with a broken one.
+func (a *app) connectOnly(ctx context.Context) (*daemon.Client, error) {
+	stateDir, err := policy.StateDir(os.Environ())
+	if err != nil {
+		return nil, err
+	}
+	return daemon.Connect(ctx, stateDir, a)
+}
+
+// call runs one op on the session's Spec.
+func call[Args, Result any](ctx context.Context, a *app, op daemon.Op[Args, Result], args Args) (result Result, err error) {
+	client, spec, err := a.connect(ctx)
+	if err != nil {
+		return result, err
+	}
+	defer client.Close()
+	defer a.clearProgress()
+	return op.Call(ctx, client, spec, args)
+}
+
+func printJSON(value any) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// printTable aligns rows, whose cells may hold text from a sandbox.
+func printTable(rows [][]string) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = fault.Printable(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}

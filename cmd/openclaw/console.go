@@ -1,0 +1,126 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"clawbridge/internal/fault"
+	"clawbridge/runner"
+)
+
+// A console is the user's side of a call: stderr for messages, and the terminal for questions.
+type console struct {
+	name string // of the executable
+
+	mu           sync.Mutex
+	firstReport  time.Time
+	showing      bool // a progress line is on the screen
+	noMoreReport bool
+	raw          bool // the terminal does not turn LF into CRLF
+}
+
+var _ runner.Caller = (*console)(nil)
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+func (*console) Environ(context.Context) ([]string, error) { return os.Environ(), nil }
+
+func (c *console) AskSecret(_ context.Context, prompt string) (string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return "", errors.New("there is no terminal to ask on")
+	}
+	defer tty.Close()
+	state, err := term.MakeRaw(int(tty.Fd())) // so that Ctrl-C ends the question, with echo restored
+	if err != nil {
+		return "", err
+	}
+	defer term.Restore(int(tty.Fd()), state) //nolint:errcheck // nothing more could be done
+	return term.NewTerminal(tty, "").ReadPassword(fault.Printable(prompt))
+}
+
+// confirm asks a question whose default answer is no.
+func (c *console) confirm(question string) bool {
+	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
+}
+
+func (c *console) Notice(text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	end := "\n"
+	if c.raw && isTerminal(os.Stderr) {
+		end = "\r\n"
+	}
+	fmt.Fprintf(os.Stderr, "%s: %s%s", c.name, fault.Printable(text), end)
+}
+
+func (c *console) Progress(what string, done, total int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.firstReport.IsZero() {
+		c.firstReport = time.Now()
+	}
+	if c.noMoreReport || time.Since(c.firstReport) < 700*time.Millisecond || !isTerminal(os.Stderr) {
+		return
+	}
+	line := fault.Printable(what)
+	switch {
+	case total > 0:
+		line += fmt.Sprintf(": %s of %s (%d%%)", megabytes(done), megabytes(total), min(100*done/total, 100))
+	case done > 0:
+		line += ": " + megabytes(done)
+	}
+	fmt.Fprintf(os.Stderr, "\r%s\x1b[K", line)
+	c.showing = true
+}
+
+func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
+
+// clearProgress gives the screen to other output for good.
+func (c *console) clearProgress() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.erase()
+	c.noMoreReport = true
+}
+
+func (c *console) erase() {
+	if c.showing {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		c.showing = false
+	}
+}
+
+// makeRaw passes every key of the terminal on stdin through, until restore is called.
+func (c *console) makeRaw() (restore func()) {
+	state, err := term.MakeRaw(int(os.Stdin.Fd()))
+	if err != nil { // not a terminal
+		return func() {}
+	}
+	c.setRaw(true)
+	return func() {
+		_ = term.Restore(int(os.Stdin.Fd()), state)
+		c.setRaw(false)
+	}
+}
+
+func (c *console) setRaw(raw bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.raw = raw
+}

@@ -1,0 +1,123 @@
+// Command openclaw runs an agent's tools in a sandbox, and makes the sandbox's workspace feel local.
+//
+// This package turns flags into calls and results into text. Each file adds its commands in init.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/guest"
+)
+
+// Exit codes of our own. A command's own code passes through.
+const (
+	exitUnsettled     = 3 // conflicts stand, or writes are still spooled
+	exitTimedOut      = 124
+	exitFailure       = 125
+	exitNotExecutable = 126
+	exitNotFound      = 127
+)
+
+// commands are at the top level, and sandboxCommands under `sandbox`.
+var commands, sandboxCommands []func(*app) *cobra.Command
+
+// An exitError ends the program with a code other than exitFailure. Without a cause it prints nothing.
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e exitError) Error() string { return fmt.Sprintf("exit %d: %v", e.code, e.cause) }
+
+func main() { os.Exit(dispatch(os.Args)) }
+
+// dispatch also serves the roles in which the executable starts itself.
+func dispatch(args []string) int {
+	a := newApp(filepath.Base(args[0]))
+	switch {
+	case len(args) > 1 && args[1] == guest.Command:
+		return guest.Main(args[2:])
+	case len(args) == 3 && args[1] == daemon.Command:
+		return a.report(daemon.Main(args[2]))
+	}
+	root := a.rootCommand()
+	root.SetArgs(args[1:])
+	return a.report(root.ExecuteContext(context.Background()))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group(a.name, "Run an agent's tools in a sandbox, and mount or mirror its workspace")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(usageError)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.options.Config, "config", "", "read this `FILE` instead of openclaw.json in the state directory")
+	flags.StringVar(&a.options.Agent, "agent", "", "act as the agent with this `ID`")
+	flags.StringVar(&a.options.Session, "session", "", "act in the session with this `KEY`")
+	flags.StringVar(&a.options.Workspace, "workspace", "", "use `DIR` as the agent's workspace")
+	flags.StringVar(&a.options.Backend, "backend", "", "sandbox with backend `NAME`: local, docker, ssh or openshell")
+	flags.StringVar(&a.options.SSH, "ssh", "", "sandbox on this SSH `TARGET`: [user@]host[:port] or an alias")
+	flags.StringVar(&a.options.WorkspaceMode, "workspace-mode", "", "`MODE` of the workspace: bind, remote or mirror")
+	flags.BoolVar(&a.json, "json", false, "report as JSON")
+
+	sandbox := group("sandbox", "List, explain, recreate and prune sandboxes")
+	for _, command := range sandboxCommands {
+		sandbox.AddCommand(command(a))
+	}
+	root.AddCommand(sandbox)
+	for _, command := range commands {
+		root.AddCommand(command(a))
+	}
+	return root
+}
+
+// group is a command that only holds others. A mistyped one is an error, not a page of help.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2, RunE: func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		err := fmt.Errorf("unknown command %q", args[0])
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			return fault.WithFix(err, "did you mean `%s %s`?", cmd.CommandPath(), similar[0])
+		}
+		return usageError(cmd, err)
+	}}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fault.WithFix(err, "see `%s --help`", cmd.CommandPath())
+}
+
+// report prints an error as one line for the cause and one for the fix, and returns the exit code.
+func (a *app) report(err error) int {
+	a.clearProgress()
+	code := exitFailure
+	if exit, ok := errors.AsType[exitError](err); ok {
+		code, err = exit.code, exit.cause
+	} else if err == nil {
+		return 0
+	}
+	if err != nil {
+		a.Notice(strings.ReplaceAll(err.Error(), "\n", "; "))
+		if fix := fault.FixOf(err); fix != "" {
+			fmt.Fprintf(os.Stderr, "  fix: %s\n", fault.Printable(fix))
+		}
+	}
+	return code
+}
+
+// interruptible returns a context that Ctrl-C ends, for a command that runs until then.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+}

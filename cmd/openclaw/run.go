@@ -1,0 +1,181 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner/process"
+)
+
+func init() { commands = append(commands, runCommand) }
+
+func runCommand(a *app) *cobra.Command {
+	var args daemon.RunArgs
+	var tty bool
+	cmd := &cobra.Command{
+		Use:   "run [flags] (-- CMD [ARG...] | TOOL JSON)",
+		Short: "Run a command or one tool call in the sandbox",
+		Long: `With --, run CMD in the sandbox's workspace, with no shell. Input, output and signals pass through.
+The exit code is the command's, or 124 if it timed out, 125 if it could not be run or was refused,
+126 if it is not executable, 127 if it was not found, or 128 plus the signal that ended it.
+
+With TOOL JSON, make one tool call and print its result as JSON. A JSON of - is read from stdin.`,
+		Example: fmt.Sprintf("  %[1]s run -- grep -rn TODO .\n  %[1]s run --ssh build-host --tty -- bash\n  %[1]s run read '{\"path\": \"README.md\"}'", a.name),
+		RunE: func(cmd *cobra.Command, words []string) error {
+			if cmd.ArgsLenAtDash() != 0 || len(words) == 0 {
+				return usageError(cmd, errors.New("give a command after --, or a tool and its JSON"))
+			}
+			args.Argv = words
+			if err := checkRunArgs(args); err != nil {
+				return usageError(cmd, err)
+			}
+			return a.run(cmd.Context(), args, tty)
+		},
+	}
+	flags := cmd.Flags()
+	flags.DurationVar(&args.Timeout, "timeout", 0, "kill the command and its descendants after `DURATION`, such as 90s")
+	flags.StringVar(&args.Workdir, "workdir", "", "start in `DIR`, relative to the workspace")
+	flags.StringArrayVar(&args.Env, "env", nil, "set a variable, as `K=V`; may be repeated")
+	flags.BoolVar(&tty, "tty", false, "give the command a terminal")
+	flags.BoolVar(&a.options.Elevated, "elevated", false, "run outside the sandbox, if tools.elevated allows it")
+	return cmd
+}
+
+func checkRunArgs(args daemon.RunArgs) error {
+	for _, pair := range args.Env {
+		if strings.Index(pair, "=") < 1 {
+			return fmt.Errorf("--env %q is not of the form K=V", pair)
+		}
+	}
+	if args.Timeout < 0 {
+		return errors.New("--timeout is negative")
+	}
+	return nil
+}
+
+func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
+	spec, err := a.resolve()
+	if err != nil {
+		return err
+	}
+	a.warnIfOnHost(spec)
+	if spec, err = spec.ForExec(policy.Route{Elevated: a.options.Elevated}); err != nil {
+		return err
+	}
+	client, err := daemon.Connect(ctx, spec.StateDir, a)
+	if err != nil {
+		return err
+	}
+	if tty {
+		size := terminalSize()
+		args.Terminal = &size
+		args.Env = append([]string{"TERM=" + cmp.Or(os.Getenv("TERM"), "xterm")}, args.Env...)
+	}
+
+	// Until the command starts, a signal ends this process, and with it the call.
+	signals := make(chan os.Signal, 8)
+	restore := func() {}
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	p, err := client.Run(ctx, spec, args, func() process.Stdio {
+		a.clearProgress()
+		catchSignals(signals, tty)
+		if tty {
+			restore = a.makeRaw()
+		}
+		return process.Stdio{Stdin: input{}, Stdout: os.Stdout, Stderr: os.Stderr}
+	})
+	if err != nil {
+		return err
+	}
+	go passSignals(signals, p, abandon)
+	exit, err := p.Wait()
+	restore()
+	return outcome(exit, err, args.Timeout)
+}
+
+func (a *app) warnIfOnHost(spec *policy.Spec) {
+	if spec.Mode == policy.ModeOff && isTerminal(os.Stderr) {
+		a.Notice("running on this machine, with no sandbox: agents.defaults.sandbox.mode is off")
+	}
+}
+
+// input is stdin, where a descriptor that cannot be read, as nohup leaves it, is an empty one.
+type input struct{}
+
+func (input) Read(p []byte) (int, error) {
+	n, err := os.Stdin.Read(p)
+	if errors.Is(err, syscall.EBADF) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func terminalSize() process.Terminal {
+	for _, file := range []*os.File{os.Stdin, os.Stdout, os.Stderr} {
+		if cols, rows, err := term.GetSize(int(file.Fd())); err == nil && cols > 0 {
+			return process.Terminal{Rows: uint16(rows), Cols: uint16(cols)}
+		}
+	}
+	return process.Terminal{Rows: 24, Cols: 80}
+}
+
+func catchSignals(signals chan<- os.Signal, tty bool) {
+	caught := []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2}
+	if !signal.Ignored(syscall.SIGHUP) { // under nohup
+		caught = append(caught, syscall.SIGHUP)
+	}
+	if tty {
+		caught = append(caught, syscall.SIGWINCH)
+	}
+	signal.Notify(signals, caught...)
+}
+
+// passSignals hands signals to the command. Three Ctrl-C in a second are the way out of one that
+// ignores them, or of a dead link.
+func passSignals(signals <-chan os.Signal, p process.Process, abandon context.CancelCauseFunc) {
+	var interrupts [2]time.Time
+	for received := range signals {
+		if received == syscall.SIGINT {
+			if time.Since(interrupts[0]) < time.Second {
+				abandon(exitError{code: 128 + int(syscall.SIGINT)})
+			}
+			interrupts = [2]time.Time{interrupts[1], time.Now()}
+		}
+		// If these fail, so does the wait for the command.
+		if received == syscall.SIGWINCH {
+			_ = p.Resize(terminalSize())
+		} else {
+			_ = p.Signal(unix.SignalName(received.(syscall.Signal)))
+		}
+	}
+}
+
+func outcome(exit process.Exit, err error, timeout time.Duration) error {
+	switch {
+	case errors.Is(err, process.ErrNotFound):
+		return exitError{exitNotFound, err}
+	case errors.Is(err, process.ErrNotExecutable):
+		return exitError{exitNotExecutable, err}
+	case err != nil:
+		return err
+	case exit.TimedOut:
+		return exitError{exitTimedOut, fault.WithFix(fmt.Errorf("timed out after %v", timeout), "raise --timeout")}
+	}
+	return exitError{code: exit.Code}
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+)
+
+func init() { sandboxCommands = append(sandboxCommands, listCommand, recreateCommand, pruneCommand) }
+
+func listCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Short: "List the sandboxes", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			sandboxes, err := call(cmd.Context(), a, daemon.List, wire.None{})
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return printJSON(map[string][]daemon.Listed{"containers": append([]daemon.Listed{}, sandboxes...), "browsers": {}})
+			}
+			return a.printSandboxes(sandboxes)
+		},
+	}
+}
+
+func (a *app) printSandboxes(sandboxes []daemon.Listed) error {
+	if len(sandboxes) == 0 {
+		fmt.Println("no sandboxes")
+		return nil
+	}
+	rows := [][]string{{"NAME", "STATUS", "IMAGE", "BACKEND", "AGE", "IDLE", "SESSION"}}
+	for _, sb := range sandboxes {
+		status := "stopped"
+		if sb.Running {
+			status = "running"
+		} else if sb.Problem != "" {
+			status = "unknown"
+			a.Notice(sb.Name + ": " + sb.Problem)
+		}
+		rows = append(rows, []string{sb.Name, status, sb.Label, sb.Backend, since(sb.CreatedAtMs), since(sb.LastUsedAtMs), sb.ScopeKey})
+	}
+	err := printTable(rows)
+	fmt.Printf("total: %d\n", len(sandboxes))
+	return err
+}
+
+func recreateCommand(a *app) *cobra.Command {
+	var all, force bool
+	cmd := &cobra.Command{
+		Use:   "recreate",
+		Short: "Remove sandboxes, so that their next use makes them anew",
+		Long:  "Remove the current sandbox, or those that --all, --agent or --session select. It first says what would be lost.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if all && (a.options.Agent != "" || a.options.Session != "") {
+				return usageError(cmd, errors.New("--all goes with neither --agent nor --session"))
+			}
+			return a.recreate(cmd.Context(), all, force)
+		},
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "select every sandbox")
+	cmd.Flags().BoolVar(&force, "force", false, "do not ask")
+	return cmd
+}
+
+func (a *app) recreate(ctx context.Context, all, force bool) error {
+	client, spec, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	selector := daemon.Selector{All: all}
+	if a.options.Session != "" {
+		selector.Session = spec.SessionKey
+	} else if a.options.Agent != "" {
+		selector.Agent = spec.AgentID
+	}
+	doomed, err := daemon.Inspect.Call(ctx, client, spec, selector)
+	if err != nil {
+		return err
+	}
+	for _, sb := range doomed {
+		for _, busy := range sb.Busy {
+			a.Notice(sb.Name + " is in use: " + busy)
+		}
+		for _, unsaved := range sb.Unsaved {
+			a.Notice(sb.Name + " holds the only copy of " + unsaved)
+		}
+	}
+	if len(doomed) > 0 && !force {
+		if !isTerminal(os.Stdin) {
+			return fault.WithFix(errors.New("recreating deletes a sandbox's files, and there is no terminal to ask on"), "add --force")
+		}
+		for _, sb := range doomed {
+			fmt.Fprintln(os.Stderr, " ", fault.Printable(sb.Name))
+		}
+		if !a.confirm("Remove these, with their files?") {
+			return errors.New("nothing was removed")
+		}
+	}
+
+	removed := []string{}
+	for _, sb := range doomed {
+		_, failure := daemon.Remove.Call(ctx, client, spec, sb.Key)
+		if err = errors.Join(err, failure); failure == nil {
+			removed = append(removed, sb.Name)
+		}
+	}
+	if a.json {
+		return errors.Join(err, printJSON(map[string][]string{"removed": removed}))
+	}
+	if len(doomed) == 0 {
+		fmt.Println("no sandbox matches")
+	}
+	for _, name := range removed {
+		fmt.Println("removed", fault.Printable(name))
+	}
+	return err
+}
+
+func pruneCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "prune", Short: "Remove idle and old sandboxes, unless they are busy or hold the only copy of work", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			due, err := call(cmd.Context(), a, daemon.Prune, wire.None{})
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				return printJSON(map[string][]daemon.Pruned{"sandboxes": append([]daemon.Pruned{}, due...)})
+			case len(due) == 0:
+				fmt.Println("no sandbox is due")
+			}
+			var rows [][]string
+			for _, sb := range due {
+				verdict := "kept"
+				if sb.Removed {
+					verdict = "removed"
+				}
+				rows = append(rows, []string{verdict, sb.Name, sb.Reason})
+			}
+			return printTable(rows)
+		},
+	}
+}

@@ -1,0 +1,159 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+type request[Args any] struct {
+	Spec *policy.Spec
+	Args Args
+}
+
+// An Op is a command that the daemon carries out for a client. One that needs no config takes a nil Spec.
+type Op[Args, Result any] string
+
+// Call runs the op in the daemon.
+func (op Op[Args, Result]) Call(ctx context.Context, client *Client, spec *policy.Spec, args Args) (Result, error) {
+	return wire.Method[request[Args], Result](op).Call(ctx, client.mux, request[Args]{spec, args})
+}
+
+func (op Op[Args, Result]) handle(d *daemon, handler func(context.Context, *call, Args) (Result, error)) {
+	StreamOp[Args](op).handle(d, func(ctx context.Context, c *call, args Args, s *wire.Stream) error {
+		result, err := handler(ctx, c, args)
+		if err != nil {
+			return err
+		}
+		c.finish() // before the client can make its next call
+		return s.Send(result)
+	})
+}
+
+// A StreamOp is an [Op] that stays open, as one that runs in the foreground does.
+type StreamOp[Args any] string
+
+// Open starts the op in the daemon. Closing the stream cancels it.
+func (op StreamOp[Args]) Open(ctx context.Context, client *Client, spec *policy.Spec, args Args) (*wire.Stream, error) {
+	return wire.StreamMethod[request[Args]](op).Open(ctx, client.mux, request[Args]{spec, args})
+}
+
+func (op StreamOp[Args]) handle(d *daemon, handler func(context.Context, *call, Args, *wire.Stream) error) {
+	wire.StreamMethod[request[Args]](op).Handle(&d.router, func(ctx context.Context, r request[Args], s *wire.Stream) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		c := &call{Caller: &remoteCaller{ctx: ctx, conn: wire.Peer(ctx)}, d: d, spec: r.Spec, cancel: cancel}
+		if !d.countCall(1) {
+			return fault.Unavailable.Errorf("the daemon is stopping; nothing was done")
+		}
+		defer d.countCall(-1)
+		defer c.finish()
+		return handler(ctx, c, r.Args, s)
+	})
+}
+
+func (d *daemon) countCall(change int) (admitted bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.leaving && change > 0 {
+		return false
+	}
+	d.calls += change
+	d.lastCall = time.Now()
+	return true
+}
+
+// A call is one op under way. It is the [runner.Caller] for the work that it causes.
+type call struct {
+	runner.Caller
+	d      *daemon
+	spec   *policy.Spec
+	cancel context.CancelCauseFunc
+	using  []string // keys of the sandboxes that it has entered
+}
+
+// lastUsedPrecision spares most calls a write to the registry.
+const lastUsedPrecision = time.Minute
+
+// enter returns the call's sandbox, ready for a tool. Until the call ends, pruning spares it, and
+// recreating it cancels the call.
+func (c *call) enter(ctx context.Context) (*runner.Sandbox, error) {
+	sb, err := c.d.pool.Locate(c.spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.d.uses.begin(ctx, sb.Key, c); err != nil {
+		return nil, err
+	}
+	c.using = append(c.using, sb.Key)
+
+	record, err := c.d.registry.Get(sb.Key)
+	if errors.Is(err, fs.ErrNotExist) {
+		// Only at first: later, an empty directory in place of a missing one would read as a deletion.
+		err = os.MkdirAll(sb.Spec.Source(), 0o700)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := c.each(ctx, sb, func(h hooks) hook { return h.stage }); err != nil {
+		return nil, err
+	}
+	if err := sb.Connect(ctx, c); err != nil {
+		return nil, err
+	}
+	if sb.Spec.Sandboxed && (time.Since(record.LastUsed) > lastUsedPrecision || record.Spec.WorkspaceMode != sb.Spec.WorkspaceMode) {
+		if err := c.d.registry.Update(sb.Key, func(r *runner.Record) { r.Spec, r.LastUsed = sb.Spec, time.Now() }); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.each(ctx, sb, func(h hooks) hook { return h.fill }); err != nil {
+		return nil, err
+	}
+	return sb, c.each(ctx, sb, func(h hooks) hook { return h.furnish })
+}
+
+type hook = func(context.Context, *call, *runner.Sandbox) error
+
+// each runs one hook of every feature, up to the first failure.
+func (c *call) each(ctx context.Context, sb *runner.Sandbox, pick func(hooks) hook) error {
+	for _, h := range c.d.hooks {
+		if run := pick(h); run != nil {
+			if err := run(ctx, c, sb); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// views returns what a tool call in sb must keep in step, for [order.Turn].
+func (c *call) views(sb *runner.Sandbox) (views []order.View) {
+	for _, h := range c.d.hooks {
+		if h.views != nil {
+			views = append(views, h.views(c, sb)...)
+		}
+	}
+	return views
+}
+
+func (c *call) finish() {
+	for _, key := range c.using {
+		c.d.uses.end(key, c)
+	}
+	c.using = nil
+}
+
+// ownCall is a call with no client, for the daemon's own work such as recovering a mount. It has
+// only the daemon's environment to connect with. The caller calls finish.
+func (d *daemon) ownCall(ctx context.Context, spec *policy.Spec) (context.Context, *call) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, &call{Caller: unattended{}, d: d, spec: spec, cancel: cancel}
+}

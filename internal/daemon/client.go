@@ -1,0 +1,111 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/resident"
+	"clawbridge/internal/wire"
+	"clawbridge/runner"
+)
+
+const (
+	// leavePatience is how long a daemon may take to drain its writes and exit.
+	leavePatience = 90 * time.Second
+	// retirePatience is how long another build's calls may take to end before we give up replacing it.
+	retirePatience = 5 * time.Second
+)
+
+// A Client is a connection to the daemon, for any number of calls at once.
+type Client struct{ mux *wire.Mux }
+
+// Connect starts the daemon of stateDir if need be, and replaces one of another build. The daemon
+// turns to caller for what only the calling process has.
+func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, leavePatience)
+	defer cancel()
+	base := basePath(stateDir)
+	var failure error
+	for range 4 { // a daemon may be leaving just now
+		conn, err := resident.Connect(ctx, base, Command, stateDir)
+		if err != nil {
+			return nil, fault.WithFix(fault.Unavailable.Errorf("starting the daemon: %w", err), "check that you can write to %s", stateDir)
+		}
+		g, err := readGreeting(conn)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return nil, fault.WithFix(fault.Unavailable.Errorf("the daemon does not answer"), "end the process that holds %s.lock", base)
+		}
+		if failure = err; err != nil {
+			continue
+		}
+		if g.build != resident.Build() {
+			if err := retire(ctx, base, g); err != nil {
+				return nil, err
+			}
+			failure = errors.New("this program has been replaced since it started; start it again")
+			continue
+		}
+		if _, failure = g.wish(wishCall); failure == nil {
+			return &Client{wire.NewMux(conn, wire.Dialler, serveCaller(caller))}, nil
+		}
+		conn.Close()
+	}
+	return nil, fault.WithFix(fault.Unavailable.Errorf("the daemon does not stay up: %w", failure), "see %s.log", base)
+}
+
+func retire(ctx context.Context, base string, g greeted) error {
+	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		granted, err := g.wish(wishRetire)
+		g.Close()
+		if granted || err != nil {
+			return nil
+		}
+		if time.Since(start) > retirePatience || ctx.Err() != nil {
+			return fault.WithFix(fault.Unavailable.Errorf("the daemon (pid %d) is of another build, and is still running commands", g.pid),
+				"wait for them, or end them with `daemon stop`")
+		}
+		var running bool
+		if g, running = find(base); !running {
+			return nil
+		}
+		if g.build == resident.Build() {
+			return g.Close()
+		}
+	}
+}
+
+func find(base string) (g greeted, running bool) {
+	conn, err := resident.Find(base)
+	if err == nil {
+		g, err = readGreeting(conn)
+	}
+	return g, err == nil
+}
+
+// Close cancels the calls that are under way.
+func (c *Client) Close() error { return c.mux.Close() }
+
+// Done is closed once the connection has ended, as when the daemon stops.
+func (c *Client) Done() <-chan struct{} { return c.mux.Done() }
+
+// Stop ends the daemon, and returns once it has exited. Background jobs go on.
+func Stop(ctx context.Context, stateDir string) (wasRunning bool, err error) {
+	base := basePath(stateDir)
+	g, running := find(base)
+	if running {
+		_, _ = g.wish(wishStop) // a daemon that does not answer is leaving already
+		g.Close()
+	}
+	for deadline := time.Now().Add(leavePatience); resident.Running(base); time.Sleep(2 * time.Millisecond) {
+		if next, running := find(base); running && next.Close() == nil && next.pid != g.pid {
+			break // another command has started a new one
+		}
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return true, fault.WithFix(errors.New("the daemon has not stopped"), "see %s.log", base)
+		}
+	}
+	return running, nil
+}

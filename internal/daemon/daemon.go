@@ -1,0 +1,215 @@
+// Package daemon holds the connections, mounts and mirrors of one state directory behind a private
+// socket, and has the [Client] that the CLI calls it with.
+//
+// A feature is one file here. It declares an [Op] for each command, and registers in init a function
+// that serves them and returns the feature's hooks:
+//
+//	var Frob = Op[FrobArgs, FrobResult]("frob")
+//
+//	func init() { features = append(features, newFrobs) }
+//
+//	func newFrobs(d *daemon) hooks {
+//		Frob.handle(d, func(ctx context.Context, c *call, args FrobArgs) (FrobResult, error) {
+//			sb, err := c.enter(ctx) // connected, seeded and furnished
+//			...
+//		})
+//		return hooks{busy: ...}
+//	}
+package daemon
+
+import (
+	"context"
+	"errors"
+	"log"
+	"maps"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"clawbridge/internal/order"
+	"clawbridge/internal/resident"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+// Command is the first argument that makes the executable the daemon. The second is the state directory.
+const Command = "daemon-main"
+
+// defaultIdleLife is how long the daemon stays with nothing to do; CLAWBRIDGE_IDLE overrides it.
+const defaultIdleLife = 15 * time.Minute
+
+// hooks are where a feature joins the life of calls, sandboxes and the daemon. Any may be nil. All
+// may be called concurrently, and for every kind of sandbox, the host included.
+//
+// The first three run in this order on every call that enters a sandbox, so their warm path must cost
+// no round trip. [runner.Sandbox.Session] tells when what a feature remembers must be checked again.
+type hooks struct {
+	// stage prepares files on the host, before the backend is opened.
+	stage func(ctx context.Context, c *call, sb *runner.Sandbox) error
+	// fill makes the workspace exist in the sandbox.
+	fill func(ctx context.Context, c *call, sb *runner.Sandbox) error
+	// furnish adds to a workspace that exists.
+	furnish func(ctx context.Context, c *call, sb *runner.Sandbox) error
+	// views returns the feature's mirrors or mounts of sb, for the ordering rule.
+	views func(c *call, sb *runner.Sandbox) []order.View
+
+	// inspect says what stands against removing sb, which exists and is connected.
+	inspect func(ctx context.Context, c *call, sb *runner.Sandbox) (Standing, error)
+	// release lets go of sb just before it is removed, and forget drops what was stored about it
+	// just after. sb may be gone already, and so not connected.
+	release, forget func(ctx context.Context, c *call, sb *runner.Sandbox) error
+
+	// start runs once, before any call is served.
+	start func()
+	// busy keeps the daemon from leaving for idleness.
+	busy func() bool
+	// stop runs after the last call and before the connections close. If handover is set, another
+	// build is about to take over, and should find what it needs to carry on.
+	stop func(ctx context.Context, handover bool) error
+}
+
+var features []func(*daemon) hooks
+
+type daemon struct {
+	// ctx ends once the features have stopped. Work that outlives a call runs under it.
+	ctx      context.Context
+	stateDir string
+	dataDir  string
+	started  time.Time
+	router   wire.Router
+	pool     *runner.Pool
+	registry *runner.Registry
+	hooks    []hooks
+	uses     uses
+
+	leave chan bool // why: true for a handover
+
+	mu       sync.Mutex
+	clients  map[*wire.Mux]struct{}
+	calls    int
+	lastCall time.Time
+	leaving  bool
+}
+
+func basePath(stateDir string) string { return filepath.Join(policy.DataDir(stateDir), "daemon") }
+
+// Main is the daemon's process. A [Client] starts it.
+func Main(stateDir string) error {
+	listener, err := resident.Listener()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	machine, _ := os.Hostname() // only tells apart daemons that share a guest
+	d := &daemon{
+		ctx: ctx, stateDir: stateDir, dataDir: policy.DataDir(stateDir), started: time.Now(), lastCall: time.Now(),
+		pool:     runner.NewPool(backends, machine+"\x00"+stateDir+"\x00"),
+		registry: runner.NewRegistry(filepath.Join(policy.DataDir(stateDir), "sandboxes")),
+		leave:    make(chan bool, 1),
+		clients:  map[*wire.Mux]struct{}{},
+	}
+	for _, feature := range features {
+		d.hooks = append(d.hooks, feature(d))
+	}
+	for _, h := range d.hooks {
+		if h.start != nil {
+			h.start()
+		}
+	}
+	go resident.Accept(listener, d.greet)
+	handover := d.awaitLeaving()
+	listener.Close()
+	err = d.stop(handover)
+	cancel()
+	return errors.Join(err, d.pool.Close())
+}
+
+func (d *daemon) awaitLeaving() (handover bool) {
+	idleLife, err := time.ParseDuration(os.Getenv("CLAWBRIDGE_IDLE"))
+	if err != nil || idleLife <= 0 {
+		idleLife = defaultIdleLife
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	unreachable := resident.Unreachable(basePath(d.stateDir))
+	ticker := time.NewTicker(min(idleLife/2, 10*time.Second))
+	defer ticker.Stop()
+	for {
+		select {
+		case handover := <-d.leave:
+			return handover
+		case <-signals:
+			return false
+		case <-ticker.C:
+			if unreachable() || d.leaveIfIdle(idleLife) {
+				return false
+			}
+		}
+	}
+}
+
+func (d *daemon) leaveIfIdle(idleLife time.Duration) bool {
+	busy := slices.ContainsFunc(d.hooks, func(h hooks) bool { return h.busy != nil && h.busy() })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !busy && len(d.clients) == 0 && time.Since(d.lastCall) >= idleLife {
+		d.leaving = true
+	}
+	return d.leaving
+}
+
+func (d *daemon) stop(handover bool) (err error) {
+	d.mu.Lock()
+	d.leaving = true
+	clients := slices.Collect(maps.Keys(d.clients))
+	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(d.ctx, time.Minute)
+	defer cancel()
+	for _, client := range clients {
+		client.Close()
+	}
+	for _, client := range clients {
+		select {
+		case <-client.Done():
+		case <-ctx.Done():
+		}
+	}
+	for _, h := range d.hooks {
+		if h.stop != nil {
+			err = errors.Join(err, h.stop(ctx, handover))
+		}
+	}
+	return err
+}
+
+// serve runs one client's calls until it hangs up.
+func (d *daemon) serve(conn net.Conn) {
+	d.mu.Lock()
+	if d.leaving {
+		d.mu.Unlock()
+		return
+	}
+	_, _ = conn.Write([]byte{answerYes}) // the client's reader reports a failure
+	client := wire.NewMux(conn, wire.Listener, &d.router)
+	d.clients[client] = struct{}{}
+	d.mu.Unlock()
+
+	<-client.Done()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.clients, client)
+}
+
+// logIf records a failure of work that no caller waits for.
+func logIf(err error, what string) {
+	if err != nil {
+		log.Printf("%s: %q", what, err)
+	}
+}

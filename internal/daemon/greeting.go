@@ -1,0 +1,86 @@
+package daemon
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"clawbridge/internal/resident"
+)
+
+// A connection opens with an exchange that every build understands, so that any can stop or replace
+// any other. The daemon sends its build and pid; the client sends one wish; the daemon answers.
+const (
+	greetingFormat = "clawbridge %16s %10d\n"
+	greetingBytes  = 39
+
+	wishCall   = 'c'
+	wishStop   = 's'
+	wishRetire = 'r' // leave for another build, unless that would cut a call short
+
+	answerYes = 'y'
+	answerNo  = 'n'
+)
+
+// greetingPatience bounds each side's wait. A daemon answers only after recovering its mounts.
+const greetingPatience = 30 * time.Second
+
+func (d *daemon) greet(conn *net.UnixConn) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(greetingPatience))
+	_, _ = fmt.Fprintf(conn, greetingFormat, resident.Build(), os.Getpid()) // the read fails too
+	var wish [1]byte
+	if _, err := io.ReadFull(conn, wish[:]); err != nil {
+		return
+	}
+	_ = conn.SetDeadline(time.Time{})
+	if wish[0] == wishCall {
+		d.serve(conn)
+		return
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if wish[0] != wishStop && (wish[0] != wishRetire || d.calls > 0) {
+		_, _ = conn.Write([]byte{answerNo})
+		return
+	}
+	_, _ = conn.Write([]byte{answerYes})
+	d.leaving = true
+	select {
+	case d.leave <- wish[0] == wishRetire:
+	default:
+	}
+}
+
+// A greeted is the client's end of a connection whose wish is yet to be sent.
+type greeted struct {
+	*net.UnixConn
+	build string
+	pid   int
+}
+
+func readGreeting(conn *net.UnixConn) (greeted, error) {
+	g := greeted{UnixConn: conn}
+	_ = conn.SetDeadline(time.Now().Add(greetingPatience))
+	line := make([]byte, greetingBytes)
+	_, err := io.ReadFull(conn, line)
+	if err == nil {
+		_, err = fmt.Sscanf(string(line), "clawbridge %s %d", &g.build, &g.pid)
+	}
+	if err != nil {
+		conn.Close()
+	}
+	return g, err
+}
+
+func (g greeted) wish(wish byte) (granted bool, err error) {
+	answer := []byte{wish}
+	if _, err = g.Write(answer); err == nil {
+		_, err = io.ReadFull(g, answer)
+	}
+	_ = g.SetDeadline(time.Time{})
+	return err == nil && answer[0] == answerYes, err
+}

@@ -1,0 +1,107 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+const pruneInterval = 5 * time.Minute
+
+// A Pruned is a sandbox that was due for pruning.
+type Pruned struct {
+	Name    string `json:"containerName"`
+	Removed bool   `json:"removed"`
+	Reason  string `json:"reason"` // why it was removed, or kept
+}
+
+// Prune removes the sandboxes that are due, unless that could lose work.
+var Prune = Op[wire.None, []Pruned]("sandbox.prune")
+
+func init() {
+	features = append(features, func(d *daemon) hooks {
+		Prune.handle(d, func(ctx context.Context, c *call, _ wire.None) ([]Pruned, error) { return c.prune(ctx), nil })
+		var next atomic.Int64
+		return hooks{furnish: func(_ context.Context, c *call, _ *runner.Sandbox) error {
+			if due, now := next.Load(), time.Now(); now.Unix() >= due && next.CompareAndSwap(due, now.Add(pruneInterval).Unix()) {
+				go d.pruneUnattended(c.spec)
+			}
+			return nil
+		}}
+	})
+}
+
+func (d *daemon) pruneUnattended(spec *policy.Spec) {
+	ctx, c := d.ownCall(d.ctx, spec)
+	defer c.cancel(nil)
+	for _, pruned := range c.prune(ctx) {
+		if pruned.Removed {
+			c.Notice("pruned " + pruned.Name + ": " + pruned.Reason)
+		}
+	}
+}
+
+func (c *call) prune(ctx context.Context) (all []Pruned) {
+	for _, record := range c.records() {
+		if reason := c.due(record); reason != "" {
+			all = append(all, c.pruneOne(ctx, record, reason))
+		}
+	}
+	return all
+}
+
+// due says why record's sandbox should go, or nothing. An agent's current settings beat the recorded.
+func (c *call) due(record runner.Record) string {
+	rules := record.Spec.Prune
+	if c.spec.AgentID == record.Spec.AgentID && c.spec.ConfigFile == record.Spec.ConfigFile {
+		rules = c.spec.Prune
+	}
+	idle := time.Since(record.LastUsed) - lastUsedPrecision
+	switch {
+	case rules.Idle > 0 && idle > rules.Idle:
+		return "idle for longer than prune.idleHours"
+	// Age waits for a pause, so that a sandbox does not vanish between two calls of one task.
+	case rules.MaxAge > 0 && time.Since(record.Created) > rules.MaxAge && idle > pruneInterval:
+		return "older than prune.maxAgeDays"
+	}
+	return ""
+}
+
+func (c *call) pruneOne(ctx context.Context, record runner.Record, reason string) Pruned {
+	sb, err := c.locate(record.Key)
+	if err != nil {
+		return Pruned{Name: record.Key, Reason: err.Error()}
+	}
+	err = c.d.uses.exclusively(ctx, record.Key, false, func() error {
+		// A call may have come and gone since the list was made.
+		record, err := c.d.registry.Get(record.Key)
+		switch {
+		case err != nil:
+			return err
+		case c.due(record) == "":
+			return errInUse
+		case record.Adopted:
+			return errors.New("not created by us")
+		}
+		standing, err := c.standing(ctx, sb)
+		switch {
+		case err != nil:
+			return err
+		case len(standing.Busy) > 0:
+			return errors.New("in use: " + strings.Join(standing.Busy, "; "))
+		case len(standing.Unsaved) > 0:
+			return errors.New("holds the only copy of " + strings.Join(standing.Unsaved, "; "))
+		}
+		return c.remove(ctx, sb)
+	})
+	if err != nil {
+		reason = err.Error()
+	}
+	return Pruned{Name: sb.Layout.Name, Removed: err == nil, Reason: reason}
+}

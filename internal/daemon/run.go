@@ -1,0 +1,94 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"path"
+	"strings"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/process"
+)
+
+// RunArgs is the command line of `run -- CMD`.
+type RunArgs struct {
+	Argv     []string
+	Workdir  string
+	Env      []string
+	Timeout  time.Duration
+	Terminal *process.Terminal
+}
+
+var run = StreamOp[RunArgs]("run")
+
+// Run gets spec's sandbox ready, which may prompt the user. Only then does it ask for the command's
+// stdio, so that the terminal has one reader at a time. Ending ctx kills the command.
+func (c *Client) Run(ctx context.Context, spec *policy.Spec, args RunArgs, ready func() process.Stdio) (process.Process, error) {
+	s, err := run.Open(ctx, c, spec, args)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Expect(&wire.None{}); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return process.Attach(s, ready()), nil
+}
+
+func init() {
+	features = append(features, func(d *daemon) hooks {
+		run.handle(d, serveRun)
+		return hooks{}
+	})
+}
+
+func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error {
+	sb, err := c.enter(ctx)
+	if err != nil {
+		return err
+	}
+	cmd, err := sb.Command(ctx, c)
+	if err != nil {
+		return err
+	}
+	if cmd.Dir, err = workdir(sb, args.Workdir); err != nil {
+		return err
+	}
+	cmd.Argv, cmd.Timeout, cmd.Terminal = args.Argv, args.Timeout, args.Terminal
+	cmd.Env = append(append(cmd.Env, args.Env...), "OPENCLAW_SHELL=exec")
+	if err := s.Send(wire.None{}); err != nil {
+		return err
+	}
+	return process.Serve(ctx, s, process.InGuest{Conn: sb.Conn, Views: c.views(sb)}, cmd, func(err error) error {
+		c.finish()
+		if errors.Is(err, process.ErrBadWorkdir) && cmd.Dir == sb.Layout.Workspace && sb.Spec.Sandboxed {
+			return fault.WithFix(err, "the sandbox has lost its workspace; `sandbox recreate` makes a new one")
+		}
+		return err
+	})
+}
+
+// workdir translates --workdir into a path in the sandbox: it is relative to the workspace, or names
+// a place in it as the host or any backend would.
+func workdir(sb *runner.Sandbox, dir string) (string, error) {
+	if strings.HasPrefix(dir, "~") {
+		return "", fault.WithFix(process.ErrBadWorkdir.Errorf("cannot run in %s: a sandbox has no ~", dir), "give a path relative to the workspace")
+	}
+	if !path.IsAbs(dir) {
+		dir = path.Join(sb.Layout.Workspace, dir)
+	}
+	dir = path.Clean(dir)
+	if !sb.Spec.Sandboxed {
+		return dir, nil
+	}
+	for _, root := range []string{sb.Layout.Workspace, "/workspace", sb.Spec.Source()} {
+		if rest, ok := strings.CutPrefix(dir+"/", root+"/"); ok {
+			return path.Join(sb.Layout.Workspace, rest), nil
+		}
+	}
+	return "", fault.WithFix(process.ErrBadWorkdir.Errorf("cannot run in %s: it is outside the workspace", dir), "give a path relative to the workspace")
+}

@@ -1,0 +1,226 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+)
+
+// A Standing is what speaks against removing a sandbox, as phrases for the user.
+type Standing struct {
+	Busy    []string // "2 background jobs", "mounted at /home/me/box"
+	Unsaved []string // work of which it holds the only copy: "3 changed files (a.go, ...)"
+}
+
+// A Listed is a sandbox as OpenClaw's `sandbox list --json` shows it.
+type Listed struct {
+	Name         string `json:"containerName"`
+	Backend      string `json:"backendId"`
+	RuntimeLabel string `json:"runtimeLabel"`
+	ScopeKey     string `json:"sessionKey"`
+	CreatedAtMs  int64  `json:"createdAtMs"`
+	LastUsedAtMs int64  `json:"lastUsedAtMs"`
+	Label        string `json:"image"`
+	LabelKind    string `json:"configLabelKind"`
+	WorkspaceDir string `json:"workspaceDir"`
+	Running      bool   `json:"running"`
+	LabelMatches bool   `json:"imageMatch"`
+	// Problem is why Running could not be found out.
+	Problem string `json:"error,omitempty"`
+}
+
+// A Selector picks sandboxes. The zero value picks the one of the call's Spec.
+type Selector struct {
+	All     bool
+	Agent   string
+	Session string // a session key or a whole scope key
+}
+
+// A Doomed is a sandbox that recreate would remove.
+type Doomed struct {
+	Key, Name string
+	Standing
+}
+
+var (
+	// List describes every sandbox on record.
+	List = Op[wire.None, []Listed]("sandbox.list")
+	// Inspect says what removing the selected sandboxes would lose.
+	Inspect = Op[Selector, []Doomed]("sandbox.inspect")
+	// Remove deletes the sandbox with a key, whatever stands against it.
+	Remove = Op[string, wire.None]("sandbox.remove")
+)
+
+func init() {
+	features = append(features, func(d *daemon) hooks {
+		List.handle(d, list)
+		Inspect.handle(d, inspect)
+		Remove.handle(d, func(ctx context.Context, c *call, key string) (wire.None, error) {
+			sb, err := c.locate(key)
+			if err != nil {
+				return wire.None{}, err
+			}
+			return wire.None{}, d.uses.exclusively(ctx, key, true, func() error { return c.remove(ctx, sb) })
+		})
+		return hooks{}
+	})
+}
+
+// locate finds a sandbox by its key. A record holds no inline secret, so where the call's own
+// settings reach the same place, they are the ones to connect with.
+func (c *call) locate(key string) (*runner.Sandbox, error) {
+	own, ownErr := c.d.pool.Locate(c.spec)
+	if ownErr == nil && own.Key == key {
+		return own, nil
+	}
+	record, err := c.d.registry.Get(key)
+	if err != nil {
+		return nil, err
+	}
+	spec := *record.Spec
+	if spec.SSH.Target == c.spec.SSH.Target {
+		current := c.spec.SSH
+		current.WorkspaceRoot, current.RuntimeID = spec.SSH.WorkspaceRoot, spec.SSH.RuntimeID
+		spec.SSH = current
+	}
+	return c.d.pool.Locate(&spec)
+}
+
+// records leaves out, with a notice, those that cannot be read.
+func (c *call) records() []runner.Record {
+	records, err := c.d.registry.List()
+	if err != nil {
+		c.Notice(err.Error())
+	}
+	return records
+}
+
+// inParallel spares a user with many sandboxes a round trip for each.
+func inParallel[T, R any](items []T, f func(T) R) []R {
+	results := make([]R, len(items))
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i, item := range items {
+		group.Go(func() error {
+			results[i] = f(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // none fails
+	return results
+}
+
+func list(ctx context.Context, c *call, _ wire.None) ([]Listed, error) {
+	return inParallel(c.records(), func(record runner.Record) Listed {
+		listed := Listed{
+			Name: record.Key, Backend: string(record.Spec.Backend), ScopeKey: record.Spec.ScopeKey, WorkspaceDir: record.Spec.Source(),
+			CreatedAtMs: record.Created.UnixMilli(), LastUsedAtMs: record.LastUsed.UnixMilli(),
+		}
+		made, err := c.d.pool.Locate(record.Spec)
+		var sb *runner.Sandbox
+		if err == nil {
+			sb, err = c.locate(record.Key)
+		}
+		if err == nil {
+			layout := made.Layout
+			listed.Name, listed.RuntimeLabel, listed.Label, listed.LabelKind = layout.Name, layout.Name, layout.Label, layout.LabelKind
+			listed.LabelMatches = layout.Label == sb.Layout.Label
+			listed.Running, err = sb.Exists(ctx, c)
+		}
+		if err != nil {
+			listed.Problem = err.Error()
+		}
+		return listed
+	}), nil
+}
+
+func (s Selector) matches(spec *policy.Spec) bool {
+	scope, _, _ := strings.Cut(spec.ScopeKey, ":workspace:")
+	switch {
+	case s.Session != "":
+		return s.Session == spec.ScopeKey || s.Session == scope
+	case s.Agent != "":
+		return spec.Scope != policy.ScopeShared && spec.AgentID == s.Agent
+	}
+	return s.All
+}
+
+func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) {
+	var keys []string
+	for _, record := range c.records() {
+		if selector.matches(record.Spec) {
+			keys = append(keys, record.Key)
+		}
+	}
+	// The session's own sandbox counts even with no record, as when OpenClaw made it.
+	if c.spec.Sandboxed && (selector == Selector{} || selector.Session != "" && selector.Session == c.spec.SessionKey) {
+		own, err := c.d.pool.Locate(c.spec)
+		if err != nil {
+			return nil, err
+		}
+		_, err = c.d.registry.Get(own.Key)
+		exists := err == nil
+		if !exists {
+			if exists, err = own.Exists(ctx, c); err != nil {
+				return nil, err
+			}
+		}
+		if exists && !slices.Contains(keys, own.Key) {
+			keys = append(keys, own.Key)
+		}
+	}
+	return inParallel(keys, func(key string) Doomed {
+		doomed := Doomed{Key: key, Name: key}
+		sb, err := c.locate(key)
+		if err == nil {
+			doomed.Name = sb.Layout.Name
+			doomed.Standing, err = c.standing(ctx, sb)
+		}
+		if err != nil {
+			doomed.Unsaved = append(doomed.Unsaved, "whatever it holds, which could not be checked: "+err.Error())
+		}
+		if calls := c.d.uses.count(key); calls > 0 {
+			doomed.Busy = append(doomed.Busy, fmt.Sprintf("calls under way: %d", calls))
+		}
+		return doomed
+	}), nil
+}
+
+func (c *call) standing(ctx context.Context, sb *runner.Sandbox) (all Standing, err error) {
+	// A machine of ours that has stopped still holds its files, unless they are the host's.
+	if sb.Layout.Shared || sb.Spec.WorkspaceMode == policy.WorkspaceBind {
+		if exists, err := sb.Exists(ctx, c); err != nil || !exists {
+			return all, err
+		}
+	}
+	if err := sb.Connect(ctx, c); err != nil {
+		return all, err
+	}
+	for _, h := range c.d.hooks {
+		if h.inspect != nil {
+			standing, failure := h.inspect(ctx, c, sb)
+			all.Busy, all.Unsaved = append(all.Busy, standing.Busy...), append(all.Unsaved, standing.Unsaved...)
+			err = errors.Join(err, failure)
+		}
+	}
+	return all, err
+}
+
+// remove runs under uses.exclusively.
+func (c *call) remove(ctx context.Context, sb *runner.Sandbox) error {
+	if err := c.each(ctx, sb, func(h hooks) hook { return h.release }); err != nil {
+		return err
+	}
+	if err := sb.Remove(ctx, c); err != nil {
+		return fmt.Errorf("removing %s: %w", sb.Layout.Name, err)
+	}
+	return errors.Join(c.each(ctx, sb, func(h hooks) hook { return h.forget }), c.d.registry.Delete(sb.Key))
+}

@@ -1,0 +1,96 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"clawbridge/internal/resident"
+)
+
+// attach hands its stdin and stdout to the resident, so that no byte is relayed, and stays until
+// the resident is done with them: the server that ran it ends the channel when it exits.
+func attach(dir string) error {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	base := filepath.Join(dir, "guest-"+resident.Build())
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	for range 3 { // a resident may be leaving just now
+		conn, err := resident.Connect(ctx, base, Command, "resident")
+		if err != nil {
+			return err
+		}
+		taken := handOver(conn, os.Stdin, os.Stdout) == nil
+		if taken {
+			_, _ = io.Copy(io.Discard, conn)
+		}
+		if conn.Close(); taken {
+			return nil
+		}
+	}
+	return fmt.Errorf("the resident guest does not stay up: %s", resident.LastWords(base))
+}
+
+// handOver returns once the resident holds the two files.
+func handOver(conn *net.UnixConn, in, out *os.File) error {
+	if _, _, err := conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(in.Fd()), int(out.Fd())), nil); err != nil {
+		return err
+	}
+	_, err := conn.Read(make([]byte, 1))
+	return err
+}
+
+// takeOver is the resident's side of handOver.
+func takeOver(conn *net.UnixConn) (io.ReadWriteCloser, error) {
+	fds, err := receiveFDs(conn)
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	link := &handedLink{conn: conn, in: pollable(fds[0]), out: pollable(fds[1])}
+	go func() {
+		// Once the attaching process is gone, so is its channel.
+		_, _ = conn.Write([]byte{0})
+		_, _ = io.Copy(io.Discard, conn)
+		link.Close()
+	}()
+	return link, nil
+}
+
+func receiveFDs(conn *net.UnixConn) ([]int, error) {
+	control := make([]byte, syscall.CmsgSpace(2*4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	if messages, _ := syscall.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
+		if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == 2 {
+			return fds, nil
+		}
+	}
+	return nil, errors.New("no files were handed over")
+}
+
+// pollable makes Close interrupt a read or a write.
+func pollable(fd int) *os.File {
+	_ = syscall.SetNonblock(fd, true) // a bad descriptor fails at its first use
+	return os.NewFile(uintptr(fd), "link")
+}
+
+type handedLink struct {
+	conn    *net.UnixConn
+	in, out *os.File
+}
+
+func (l *handedLink) Read(p []byte) (int, error)  { return l.in.Read(p) }
+func (l *handedLink) Write(p []byte) (int, error) { return l.out.Write(p) }
+func (l *handedLink) Close() error                { return errors.Join(l.in.Close(), l.out.Close(), l.conn.Close()) }

@@ -1,0 +1,72 @@
+// Package guest is the program in the sandbox. It serves the host's calls, and outlives the
+// connection so that commands and watchers survive a cut link.
+//
+// A feature adds its service from a file of its own:
+//
+//	func init() { services = append(services, func(r *wire.Router, sys System) { thing.Serve(r, sys.Trees) }) }
+//
+// Services reach the machine only through [System], since plain mode runs them on the host.
+package guest
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+	"clawbridge/runner/process"
+)
+
+// A System is the machine that services work on, and what they share.
+type System struct {
+	// Context ends when the guest does. Work that outlives a call, such as a job, runs under it.
+	Context context.Context
+	Trees   fsbridge.Trees
+	Starter process.Starter
+	Feeds   *order.Feeds
+
+	holds *atomic.Int64
+}
+
+// Hold keeps the guest from leaving for idleness until release is called, once.
+func (sys System) Hold() (release func()) {
+	sys.holds.Add(1)
+	return func() { sys.holds.Add(-1) }
+}
+
+var services = []func(*wire.Router, System){
+	func(r *wire.Router, sys System) { process.Handle(r, sys.Starter, sys.Feeds) },
+	serveRoots,
+}
+
+// A Guest serves every service on one machine.
+type Guest struct {
+	server *wire.Server
+	stop   context.CancelFunc
+	holds  atomic.Int64
+}
+
+// New returns a guest for the machine that trees and starter give access to.
+func New(trees fsbridge.Trees, starter process.Starter) *Guest {
+	g, router := &Guest{}, &wire.Router{}
+	sys := System{Trees: trees, Starter: starter, Feeds: &order.Feeds{}, holds: &g.holds}
+	sys.Context, g.stop = context.WithCancel(context.Background())
+	for _, serve := range services {
+		serve(router, sys)
+	}
+	g.server = wire.NewServer(router, wire.DefaultTiming)
+	return g
+}
+
+// Serve runs one link from the host until it breaks.
+func (g *Guest) Serve(link io.ReadWriteCloser) error { return g.server.Serve(link) }
+
+// Close ends every call and job.
+func (g *Guest) Close() error {
+	g.stop()
+	return g.server.Close()
+}
+
+func (g *Guest) idle() bool { return g.server.Idle() && g.holds.Load() == 0 }

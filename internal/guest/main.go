@@ -1,0 +1,96 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/resident"
+	"clawbridge/runner/process"
+)
+
+// Command is the first argument that makes either of our executables the guest.
+const Command = "guest"
+
+// idleLife is how long a guest stays without a host, a child or a hold.
+const idleLife = time.Minute
+
+// Main runs the guest with the arguments after [Command], and returns its exit code:
+//
+//	attach DIR   join stdin and stdout to the resident whose socket is in DIR, starting it if need be
+//	resident     be that resident
+//	serve        be a resident whose connections are the links themselves, on the socket at fd 3
+//	idle         do nothing until told to stop, as a container's main process
+//	check        exit 0, which shows that the program can run here
+func Main(args []string) int {
+	var err error
+	switch {
+	case len(args) == 2 && args[0] == "attach":
+		err = attach(args[1])
+	case len(args) == 1 && args[0] == "resident":
+		err = reside(takeOver)
+	case len(args) == 1 && args[0] == "serve":
+		err = reside(func(conn *net.UnixConn) (io.ReadWriteCloser, error) { return conn, nil })
+	case len(args) == 1 && args[0] == "idle":
+		<-terminated()
+	case len(args) == 1 && args[0] == "check":
+	default:
+		err = errors.New("this program is started by Clawbridge itself")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "clawbridge guest:", err)
+		return 1
+	}
+	return 0
+}
+
+// terminated also catches the signals that a shell may have set to be ignored, which commands would
+// otherwise inherit.
+func terminated() <-chan os.Signal {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGPIPE)
+	term := make(chan os.Signal, 1)
+	signal.Notify(term, syscall.SIGTERM)
+	return term
+}
+
+func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
+	listener, err := resident.Listener()
+	if err != nil {
+		return err
+	}
+	stop := terminated()
+	process.ReapAll()
+	g := New(localfs.Trees{}, process.Local{})
+	defer g.Close()
+	defer listener.Close()
+
+	var visited atomic.Bool
+	go resident.Accept(listener, func(conn *net.UnixConn) {
+		visited.Store(true)
+		if link, err := linkOf(conn); err == nil {
+			_ = g.Serve(link) // the host learns of a failure by the link's closing
+		}
+	})
+
+	const checks = 6
+	ticker := time.NewTicker(idleLife / checks)
+	defer ticker.Stop()
+	for quiet := 0; quiet < checks; quiet++ {
+		select {
+		case <-stop:
+			return nil
+		case <-ticker.C:
+		}
+		if visited.Swap(false) || !g.idle() || process.HasChildren() {
+			quiet = -1
+		}
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package guest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"path"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+)
+
+// On a machine that is not ours, a sandbox is one directory, its root. Both methods take its
+// absolute path.
+var (
+	HasRoot    = wire.Method[string, bool]("root.exists")
+	RemoveRoot = wire.Method[string, wire.None]("root.remove")
+)
+
+func serveRoots(r *wire.Router, sys System) {
+	HasRoot.Handle(r, func(ctx context.Context, root string) (bool, error) {
+		return atRoot(ctx, sys, root, func(fsbridge.FS, fsbridge.Path) error { return nil })
+	})
+	RemoveRoot.Handle(r, func(ctx context.Context, root string) (wire.None, error) {
+		_, err := atRoot(ctx, sys, root, func(parent fsbridge.FS, name fsbridge.Path) error {
+			// A removal that is cut short must not leave half a workspace under its own name.
+			doomed := fsbridge.Path(".removing-" + rand.Text())
+			if err := parent.Rename(ctx, name, doomed, fsbridge.Replace); err != nil {
+				return err
+			}
+			return fsbridge.RemoveAll(context.WithoutCancel(ctx), parent, doomed)
+		})
+		return wire.None{}, err
+	})
+}
+
+// atRoot calls use if root exists.
+func atRoot(ctx context.Context, sys System, root string, use func(parent fsbridge.FS, name fsbridge.Path) error) (exists bool, err error) {
+	name, err := fsbridge.Root.Child(path.Base(root))
+	if err != nil {
+		return false, err
+	}
+	parent, err := sys.Trees.Open(ctx, path.Dir(root))
+	if err == nil {
+		defer parent.Close()
+		_, err = parent.Stat(ctx, name)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case err != nil:
+		return false, err
+	}
+	return true, use(parent, name)
+}

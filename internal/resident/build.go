@@ -1,0 +1,33 @@
+package resident
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+)
+
+// OpenExecutable opens the running program, on Linux even if it has since been replaced.
+func OpenExecutable() (*os.File, error) {
+	if runtime.GOOS == "linux" {
+		return os.Open("/proc/self/exe")
+	}
+	path, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
+// Build tells builds of this program apart, in 16 hex digits. Every call pays for it, so it hashes
+// only the executable's first pages, where the linker puts its own hash of the whole.
+var Build = sync.OnceValue(func() string {
+	digest := sha256.New()
+	if self, err := OpenExecutable(); err == nil {
+		defer self.Close()
+		_, _ = io.CopyN(digest, self, 8<<10)
+	}
+	return hex.EncodeToString(digest.Sum(nil)[:8])
+})

@@ -1,0 +1,137 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+)
+
+// A Pool keeps one connection for each machine, however many sandboxes are on it.
+type Pool struct {
+	backends map[policy.Backend]Backend
+	owner    string
+
+	mu          sync.Mutex
+	connections map[string]*connection
+}
+
+// NewPool returns a pool over backends. Owner must be the same for a pool and its successor after a
+// crash, and differ between pools that run at once.
+func NewPool(backends map[policy.Backend]Backend, owner string) *Pool {
+	return &Pool{backends: backends, owner: owner, connections: map[string]*connection{}}
+}
+
+// Backend returns the backend that runs spec's tools.
+func (p *Pool) Backend(spec *policy.Spec) (Backend, error) {
+	backend, ok := p.backends[spec.Runtime()]
+	if !ok {
+		return nil, fault.Unavailable.Errorf("this build has no %q backend", spec.Runtime())
+	}
+	return backend, nil
+}
+
+// Locate returns spec's sandbox without touching it. Its Conn works after [Sandbox.Connect].
+func (p *Pool) Locate(spec *policy.Spec) (*Sandbox, error) {
+	backend, err := p.Backend(spec)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := backend.Layout(spec)
+	if err != nil {
+		return nil, err
+	}
+	key := fmt.Sprintf("%s\x00%s", spec.Runtime(), layout.Machine)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c := p.connections[key]
+	if c == nil {
+		c = &connection{opening: make(chan struct{}, 1)}
+		c.client = wire.NewClient(c.dial, p.owner+key, wire.DefaultTiming)
+		p.connections[key] = c
+	}
+	return &Sandbox{Key: sandboxKey(spec, layout), Spec: spec, Layout: layout, Conn: c.client, backend: backend, connection: c}, nil
+}
+
+// Connected counts the machines that have a session.
+func (p *Pool) Connected() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	count := 0
+	for _, c := range p.connections {
+		if c.client.Live() {
+			count++
+		}
+	}
+	return count
+}
+
+// Close ends every connection, and with it the commands that wait on one. Jobs go on.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, c := range p.connections {
+		closing.Go(func() { c.client.Close() })
+	}
+	closing.Wait()
+	return nil
+}
+
+type connection struct {
+	client  *wire.Client
+	machine atomic.Pointer[Machine]
+	opening chan struct{} // a lock that can be waited for with a context
+	failure atomic.Pointer[error]
+}
+
+func (c *connection) dial(ctx context.Context) (io.ReadWriteCloser, error) {
+	machine := c.machine.Load()
+	if machine == nil {
+		return nil, wire.ErrGone
+	}
+	return (*machine).Dial(ctx)
+}
+
+// connect opens the machine afresh whenever there is no session, since the last caller's agent
+// socket or secrets may be why.
+func (c *connection) connect(ctx context.Context, open func() (Machine, error)) error {
+	before := c.failure.Load()
+	select {
+	case c.opening <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	unlock := sync.OnceFunc(func() { <-c.opening })
+	defer unlock()
+	if c.client.Live() {
+		unlock()
+		err := c.client.Connect(ctx)
+		if errors.Is(err, wire.ErrGone) {
+			return c.connect(ctx, open)
+		}
+		return err
+	}
+	// Calls that queued behind a failed login share its error, rather than each trying in turn.
+	if failure := c.failure.Load(); failure != before {
+		return *failure
+	}
+	machine, err := open()
+	if err == nil {
+		c.machine.Store(&machine)
+		err = c.client.Connect(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		if fault.CodeOf(err) == "" {
+			err = fault.Unavailable.Errorf("%w", err)
+		}
+		c.failure.Store(&err)
+	}
+	return err
+}

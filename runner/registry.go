@@ -1,0 +1,138 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+)
+
+const recordVersion = 1
+
+// A Record is what is stored about a sandbox.
+type Record struct {
+	Version  int          `json:"version"`
+	Key      string       `json:"-"`
+	Spec     *policy.Spec `json:"spec"` // of its latest use, without secrets
+	Created  time.Time    `json:"created"`
+	LastUsed time.Time    `json:"lastUsed"`
+	// Incarnation identifies the workspace's content since it was seeded; "" until then.
+	Incarnation string `json:"incarnation,omitempty"`
+	// Adopted means that the sandbox was there before us, so only the user may remove it.
+	Adopted bool `json:"adopted,omitempty"`
+}
+
+// A Registry keeps one JSON file for each sandbox. One process at a time uses it.
+type Registry struct {
+	dir string
+
+	mu    sync.Mutex
+	cache map[string]Record
+}
+
+// NewRegistry returns the registry in dir, which need not exist yet.
+func NewRegistry(dir string) *Registry { return &Registry{dir: dir, cache: map[string]Record{}} }
+
+// Get returns the record of a [Sandbox.Key], or an error that is fs.ErrNotExist.
+func (r *Registry) Get(key string) (Record, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.load(key)
+}
+
+// Update changes a record durably, creating it if need be.
+func (r *Registry) Update(key string, change func(*Record)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	record, err := r.load(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		record = Record{Version: recordVersion, Key: key, Created: time.Now(), LastUsed: time.Now()}
+	} else if err != nil {
+		return err
+	}
+	change(&record)
+	if err := r.save(record); err != nil {
+		return fmt.Errorf("recording the sandbox in %s: %w", r.dir, err)
+	}
+	r.cache[key] = record
+	return nil
+}
+
+func (r *Registry) save(record Record) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.dir, 0o700); err != nil {
+		return err
+	}
+	dir, err := localfs.Open(r.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return fsbridge.ReplaceFile(context.Background(), dir, fsbridge.Path(record.Key+".json"), bytes.NewReader(data),
+		fsbridge.ReplaceOptions{Perm: 0o600, Durable: true})
+}
+
+// Delete forgets a sandbox.
+func (r *Registry) Delete(key string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.cache, key)
+	return os.RemoveAll(r.path(key))
+}
+
+// List returns every record that can be read, and the errors of the rest.
+func (r *Registry) List() ([]Record, error) {
+	files, err := os.ReadDir(r.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var records []Record
+	for _, file := range files {
+		if key, ok := strings.CutSuffix(file.Name(), ".json"); ok {
+			record, failure := r.Get(key)
+			if err = errors.Join(err, failure); failure == nil {
+				records = append(records, record)
+			}
+		}
+	}
+	return records, err
+}
+
+func (r *Registry) path(key string) string { return filepath.Join(r.dir, key+".json") }
+
+func (r *Registry) load(key string) (Record, error) {
+	if record, ok := r.cache[key]; ok {
+		return record, nil
+	}
+	data, err := os.ReadFile(r.path(key))
+	if err != nil {
+		return Record{}, err
+	}
+	record := Record{Key: key}
+	err = json.Unmarshal(data, &record)
+	switch {
+	case record.Version > recordVersion:
+		return Record{}, fault.WithFix(fmt.Errorf("%s has format %d, and this release reads %d", r.path(key), record.Version, recordVersion),
+			"use the newer Clawbridge that wrote it")
+	case err != nil, record.Version < 1, record.Spec == nil:
+		return Record{}, fault.WithFix(fmt.Errorf("%s is damaged", r.path(key)),
+			"delete that file; the sandbox itself is kept, and is adopted at its next use")
+	}
+	r.cache[key] = record
+	return record, nil
+}

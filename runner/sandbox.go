@@ -1,0 +1,87 @@
+package runner
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	"clawbridge/internal/guest"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner/process"
+)
+
+// A Sandbox is one call's handle on a sandbox.
+type Sandbox struct {
+	// Key is the same for every call that means this sandbox, and is fit for a file name.
+	Key    string
+	Spec   *policy.Spec
+	Layout Layout
+	// Conn reconnects by itself, and stays the same value while Layout.Machine does.
+	Conn wire.Conn
+
+	backend    Backend
+	connection *connection
+}
+
+func sandboxKey(spec *policy.Spec, layout Layout) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s", spec.Runtime(), layout.Place, layout.Name))
+	return fmt.Sprintf("%s-%x", spec.Runtime(), digest[:12])
+}
+
+// Connect creates the machine if need be, and returns once its guest answers. On a live connection
+// it costs nothing.
+func (sb *Sandbox) Connect(ctx context.Context, caller Caller) error {
+	return sb.connection.connect(ctx, func() (Machine, error) { return sb.backend.Open(ctx, sb.Spec, caller) })
+}
+
+// Session changes whenever Conn has started afresh, after which the sandbox may be a different one.
+func (sb *Sandbox) Session() uint64 { return sb.connection.client.Session() }
+
+// Exists reports whether the sandbox is there and running. It creates none.
+func (sb *Sandbox) Exists(ctx context.Context, caller Caller) (bool, error) {
+	if !sb.Layout.Shared {
+		return sb.backend.Running(ctx, sb.Spec, caller)
+	}
+	if err := sb.Connect(ctx, caller); err != nil {
+		return false, err
+	}
+	return guest.HasRoot.Call(ctx, sb.Conn, sb.Layout.Root)
+}
+
+// Remove deletes the sandbox with all its files.
+func (sb *Sandbox) Remove(ctx context.Context, caller Caller) error {
+	if !sb.Layout.Shared {
+		sb.connection.machine.Store(nil) // or the broken link would start it again
+		sb.connection.client.Disconnect()
+		return sb.backend.Remove(ctx, sb.Spec, caller)
+	}
+	if err := sb.Connect(ctx, caller); err != nil {
+		return err
+	}
+	_, err := guest.RemoveRoot.Call(ctx, sb.Conn, sb.Layout.Root)
+	return err
+}
+
+// Command returns what every command in the sandbox starts from: its directory and environment.
+// Only a run on the host inherits the caller's variables.
+func (sb *Sandbox) Command(ctx context.Context, caller Caller) (process.Command, error) {
+	cmd := process.Command{Dir: sb.Layout.Workspace, PathPrepend: sb.Spec.Exec.PathPrepend}
+	if !sb.Spec.Sandboxed {
+		env, err := caller.Environ(ctx)
+		if err != nil {
+			return cmd, err
+		}
+		cmd.Env, cmd.OnlyEnv = env, true
+		return cmd, nil
+	}
+	if sb.Layout.Home != "" {
+		cmd.Env = append(cmd.Env, "HOME="+sb.Layout.Home)
+	}
+	for _, name := range slices.Sorted(maps.Keys(sb.Spec.Env)) {
+		cmd.Env = append(cmd.Env, name+"="+sb.Spec.Env[name])
+	}
+	return cmd, nil
+}
