@@ -36,6 +36,14 @@ type Machine interface {
 	Dial(ctx context.Context) (io.ReadWriteCloser, error)
 }
 
+// A Perishable machine can fall out of step with the host while its guest still answers, as when a
+// bound directory is deleted and made again.
+type Perishable interface {
+	Machine
+	// Stale runs on every call. If it is true, the backend's Open decides what becomes of the machine.
+	Stale() bool
+}
+
 // A Layout locates a sandbox. Its paths are absolute, as the guest sees them.
 type Layout struct {
 	// Name identifies the sandbox to users: a container's name, or OpenClaw's runtime id.
@@ -57,8 +65,8 @@ type Layout struct {
 	Agent     string // the agent's real workspace or a copy, for access ro; else ""
 	// AgentBound means that the kernel shows Agent, so it is never seeded.
 	AgentBound bool
-	Home      string // HOME for commands; "" keeps the machine's
-	State     string // ours, outside the workspace, and as long-lived: spools, indexes, markers
+	Home       string // HOME for commands; "" keeps the machine's
+	State      string // ours, outside the workspace, and as long-lived: spools, indexes, markers
 	// Binds are the further paths that the file tools may reach.
 	Binds []Mount
 }

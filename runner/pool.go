@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/guest"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 )
@@ -99,6 +100,15 @@ func (c *connection) dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	return (*machine).Dial(ctx)
 }
 
+func (c *connection) stale() bool {
+	machine := c.machine.Load()
+	if machine == nil {
+		return true
+	}
+	perishable, ok := (*machine).(Perishable)
+	return ok && perishable.Stale()
+}
+
 // connect opens the machine afresh whenever there is no session, since the last caller's agent
 // socket or secrets may be why.
 func (c *connection) connect(ctx context.Context, open func() (Machine, error)) error {
@@ -110,7 +120,8 @@ func (c *connection) connect(ctx context.Context, open func() (Machine, error)) 
 	}
 	unlock := sync.OnceFunc(func() { <-c.opening })
 	defer unlock()
-	if c.client.Live() {
+	live := c.client.Live()
+	if live && !c.stale() {
 		unlock()
 		err := c.client.Connect(ctx)
 		if errors.Is(err, wire.ErrGone) {
@@ -125,6 +136,10 @@ func (c *connection) connect(ctx context.Context, open func() (Machine, error)) 
 	machine, err := open()
 	if err == nil {
 		c.machine.Store(&machine)
+		if live {
+			// Open may have replaced the machine; a round trip finds that out before a real call does.
+			_, _ = guest.Ping.Call(ctx, c.client, wire.None{})
+		}
 		err = c.client.Connect(ctx)
 	}
 	if err != nil && ctx.Err() == nil {

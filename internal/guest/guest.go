@@ -36,7 +36,13 @@ func (sys System) Hold() (release func()) {
 	return func() { sys.holds.Add(-1) }
 }
 
+// Ping is a round trip and nothing else.
+var Ping = wire.Method[wire.None, wire.None]("ping")
+
 var services = []func(*wire.Router, System){
+	func(r *wire.Router, _ System) {
+		Ping.Handle(r, func(context.Context, wire.None) (wire.None, error) { return wire.None{}, nil })
+	},
 	func(r *wire.Router, sys System) { process.Handle(r, sys.Starter, sys.Feeds) },
 	serveRoots,
 }
