@@ -235,3 +235,10 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 		}
 	}
 }
+
+// For returns the same world for a subtest.
+func (e *Env) For(tb testing.TB) *Env {
+	sub := *e
+	sub.T = tb
+	return &sub
+}

@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -49,11 +51,26 @@ func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Clien
 			continue
 		}
 		if _, failure = g.wish(wishCall); failure == nil {
-			return &Client{wire.NewMux(conn, wire.Dialler, serveCaller(caller))}, nil
+			return &Client{wire.NewMux(toDaemon{conn, base}, wire.Dialler, serveCaller(caller))}, nil
 		}
 		conn.Close()
 	}
 	return nil, fault.WithFix(fault.Unavailable.Errorf("the daemon does not stay up: %w", failure), "see %s.log", base)
+}
+
+// toDaemon says who was lost when the connection ends.
+type toDaemon struct {
+	*net.UnixConn
+	base string
+}
+
+func (c toDaemon) Read(p []byte) (int, error) {
+	n, err := c.UnixConn.Read(p)
+	if err != nil {
+		err = fault.WithFix(fmt.Errorf("%w to the daemon: it was stopped, or it crashed", wire.ErrLost),
+			"the next command starts a new one; see %s.log", c.base)
+	}
+	return n, err
 }
 
 func retire(ctx context.Context, base string, g greeted) error {

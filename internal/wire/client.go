@@ -166,7 +166,7 @@ func (c *Client) run(ctx context.Context, a *attempt) {
 			return
 		}
 		if l, err = c.mend(ctx, s, greeting, l.cause); err != nil {
-			s.fail(err)
+			mux.fail(err)
 			if errors.Is(err, errForgotten) {
 				err = nil
 			}

@@ -148,10 +148,13 @@ func (p *plumbing) start() {
 func (p *plumbing) feed() {
 	last := byte('\n')
 	if p.stdin != nil {
-		_, _ = io.Copy(writerFunc(func(data []byte) (int, error) {
+		_, err := io.Copy(writerFunc(func(data []byte) (int, error) {
 			last = data[len(data)-1]
 			return p.input.Write(data)
-		}), readerOnly{p.stdin}) // a command need not read its input
+		}), readerOnly{p.stdin})
+		if err != nil { // no end of input: the command must not take a part for the whole
+			return
+		}
 	}
 	if p.terminal == nil {
 		p.input.Close()

@@ -43,7 +43,8 @@ type Command struct {
 type Terminal struct{ Rows, Cols uint16 }
 
 // Stdio connects a command. A nil Stdin is empty and a nil output is discarded. The command's end
-// never waits for Stdin to end. If Stdout and Stderr are the same writer they share one pipe, which
+// never waits for Stdin to end, and a Stdin that fails gives it no end of input.
+// If Stdout and Stderr are the same writer they share one pipe, which
 // keeps their order.
 type Stdio struct {
 	Stdin          io.Reader
