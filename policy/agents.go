@@ -19,8 +19,8 @@ type agent struct {
 	first bool
 }
 
-// AgentID returns the id that OpenClaw makes of a name: "Build Bot" is build-bot.
-func AgentID(name string) string {
+// agentID returns the id that OpenClaw makes of a name: "Build Bot" is build-bot.
+func agentID(name string) string {
 	name = strings.ToLower(strings.TrimSpace(name))
 	if len(name) <= 64 && spelled(name, lower+digits, "_-") {
 		return name
@@ -39,7 +39,7 @@ func (r *resolver) roster() (agents []agent, defaultID string) {
 	}
 	taken := map[string]string{}
 	add := func(n node, name string) {
-		id := AgentID(name)
+		id := agentID(name)
 		if other, ok := taken[id]; ok {
 			r.report(n.path, fmt.Errorf("has the same id, %q, as %s; rename one", id, other))
 		}
@@ -92,7 +92,7 @@ func (r *resolver) pickSession() (isMain bool, err error) {
 	}
 	id := cmp.Or(owner, defaultID)
 	if r.opts.Agent != "" {
-		if id = AgentID(r.opts.Agent); owner != "" && owner != id {
+		if id = agentID(r.opts.Agent); owner != "" && owner != id {
 			return false, fault.WithFix(ErrAgentMismatch.Errorf("session %q belongs to agent %q, not %q", key, owner, id),
 				"leave out --agent")
 		}
@@ -114,12 +114,12 @@ func (r *resolver) pickSession() (isMain bool, err error) {
 		s.MainSessionKey = "global"
 	}
 	switch {
-	case key == "" || key == mainName || key == mainKey:
+	case key == "" || strings.EqualFold(key, mainName) || strings.EqualFold(key, mainKey):
 		s.SessionKey = s.MainSessionKey
 	case key == "global" || strings.Contains(key, ":"):
 		s.SessionKey = key
 	default:
-		s.SessionKey = "agent:" + id + ":" + key
+		s.SessionKey = "agent:" + id + ":" + strings.ToLower(key)
 	}
 	return s.SessionKey == s.MainSessionKey || rest == mainName || rest == mainKey, nil
 }
@@ -133,5 +133,5 @@ func splitSessionKey(key string) (owner, rest string, err error) {
 	if len(parts) < 3 || parts[1] == "" || parts[2] == "" {
 		return "", "", fault.WithFix(errors.New("the session key is incomplete"), "write it as agent:ID:NAME, or just NAME")
 	}
-	return AgentID(parts[1]), parts[2], nil
+	return agentID(parts[1]), parts[2], nil
 }

@@ -76,6 +76,7 @@ func (r *resolver) readBinds(docker section) {
 		return
 	}
 	s.Docker.Binds = docker.binds()
+	docker = docker.onlyIf(len(s.Docker.Binds) > 0)
 	s.Guard.ReservedTargets = docker.boolean("dangerouslyAllowReservedContainerTargets", false)
 	const external = "dangerouslyAllowExternalBindSources"
 	switch from := docker.find(external); note(docker, external, from, from.value) {

@@ -22,10 +22,10 @@ type fields map[string]check
 func typed[T any](what string, then func(c *config, n node, value T)) check {
 	return func(c *config, n node) {
 		switch value := n.value.(type) {
-		case T:
-			then(c, n, value)
 		case flaw:
 			c.report(n.path, value())
+		case T:
+			then(c, n, value)
 		default:
 			c.report(n.path, fmt.Errorf("must be %s, not %s", what, describe(value)))
 		}

@@ -95,7 +95,7 @@ func joinKey(path, name string) string {
 // A config is openclaw.json, read and checked, with the surroundings that give it meaning.
 type config struct {
 	places
-	dir       string      // the caller's
+	dir       string      // the caller's; "" if it has been deleted
 	env       environment // the caller's alone
 	variables environment // with the state directory's .env and the config's env block
 	file      string      // "" if there is none
@@ -124,9 +124,9 @@ func (c *config) err() error {
 }
 
 func loadConfig(opts Options) (*config, error) {
-	c := &config{dir: filepath.Clean(opts.Dir), env: parseEnviron(opts.Environ)}
-	if !filepath.IsAbs(c.dir) {
-		return nil, fmt.Errorf("the current directory %q is not an absolute path", opts.Dir)
+	c := &config{env: parseEnviron(opts.Environ)}
+	if filepath.IsAbs(opts.Dir) { // resolved, so that one directory has one sandbox however the shell reached it
+		c.dir = realPath(opts.Dir)
 	}
 	var err error
 	if c.places, err = findPlaces(c.env, c.dir); err != nil {
@@ -137,12 +137,21 @@ func loadConfig(opts Options) (*config, error) {
 		return nil, fault.WithFix(ErrInvalidConfig.Errorf("%w", err), "correct %s", c.dotenv())
 	}
 	if named := cmp.Or(opts.Config, strings.TrimSpace(c.env["OPENCLAW_CONFIG_PATH"])); named != "" {
-		c.file = c.abs(named, c.dir)
+		c.file = c.locate(named)
 	} else if c.file = firstExisting(c.candidates()); c.file == "" {
 		return c, nil
 	}
 	c.read()
 	return c, c.err()
+}
+
+// locate makes a path on this machine absolute.
+func (c *config) locate(path string) string {
+	located := c.abs(path, c.dir)
+	if !filepath.IsAbs(located) {
+		c.report("", fault.WithFix(fmt.Errorf("%q is in the current directory, which is gone", path), "change to a directory that exists"))
+	}
+	return located
 }
 
 func (c *config) read() {

@@ -34,7 +34,7 @@ func TestBadConfigNamesItsCause(t *testing.T) {
 		"repeated key":       {sandboxed("\n'mo\\u0064e': 'off'", ""), []string{"agents.defaults.sandbox.mode", ":2:1: this key appears twice"}},
 		"repeated section":   {sandboxed("", "agents: {}"), []string{"agents:", "appears twice"}},
 		"repeated in a list": {`{agents: {list: [{id: "a", default: true}, {id: "b", tools: {}, tools: {}}]}}`, []string{"agents.list[1].tools:", "twice"}},
-		"unknown key":        {sandboxed(`docker: {netwrok: "none"}`, ""), []string{`agents.defaults.sandbox.docker.netwrok: unknown key`, `"network"`}},
+		"unknown key":        {sandboxed(`docker: {netwerk: "none"}`, ""), []string{`agents.defaults.sandbox.docker.netwerk: unknown key`, `"network"`}},
 		"letter case":        {sandboxed(`WorkspaceAccess: "rw"`, ""), []string{`nearest valid one is "workspaceAccess"`}},
 		"misspelt section":   {`{agents: {defaults: {sandbx: {mode: "all"}}}}`, []string{"agents.defaults.sandbx", `"sandbox"`}},
 		"misspelt deny":      {`{tools: {denny: ["exec"]}}`, []string{"tools.denny", `"deny"`}},

@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"clawbridge/internal/fault"
 )
@@ -33,7 +34,8 @@ type places struct {
 
 // StateDir returns OpenClaw's state directory for a caller's environment. It need not exist.
 func StateDir(environ []string) (string, error) {
-	p, err := findPlaces(parseEnviron(environ), ".")
+	dir, _ := syscall.Getwd() // needed only for a relative variable
+	p, err := findPlaces(parseEnviron(environ), dir)
 	return p.state, err
 }
 
@@ -48,22 +50,17 @@ func findPlaces(env environment, dir string) (places, error) {
 			p.home = account.HomeDir
 		}
 	}
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return places{}, err
-	}
 	if home := cmp.Or(strings.TrimSpace(env["OPENCLAW_HOME"]), p.home); home != "" {
 		p.home = p.abs(home, dir)
 	}
-	if state := strings.TrimSpace(env["OPENCLAW_STATE_DIR"]); state != "" {
-		p.state = p.abs(state, dir)
-		p.stateDirs = []string{p.state}
-		return p, nil
-	}
-	if p.home == "" {
-		return places{}, fault.WithFix(errors.New("this user has no home directory"), "set HOME or OPENCLAW_STATE_DIR")
-	}
 	p.stateDirs = defaultStateDirs(p.home)
+	if state := strings.TrimSpace(env["OPENCLAW_STATE_DIR"]); state != "" {
+		p.stateDirs = []string{p.abs(state, dir)}
+	}
+	if !filepath.IsAbs(p.stateDirs[0]) {
+		return places{}, fault.WithFix(errors.New("there is no place for the state directory"),
+			"set HOME or OPENCLAW_STATE_DIR to an absolute path")
+	}
 	p.state = cmp.Or(firstExisting(p.stateDirs), p.stateDirs[0])
 	return p, nil
 }

@@ -24,7 +24,7 @@ type Options struct {
 	Elevated      bool // the result is that of [Spec.ForExec] for an elevated command
 
 	Environ []string
-	Dir     string // the current directory, absolute
+	Dir     string // the current directory, absolute; "" if it is gone
 }
 
 // Resolve makes the decision for one session. It reads files, but starts and creates nothing.
@@ -154,7 +154,7 @@ func (r *resolver) readWorkspace(sandbox section) {
 	}
 	s.Access = Access(sandbox.text("workspaceAccess", string(access)))
 	from, workspace := r.findWorkspace()
-	s.Workspace = note(sandbox, "workspace", from, r.abs(workspace, r.dir))
+	s.Workspace = note(sandbox, "workspace", from, r.locate(workspace))
 	s.SandboxRoot = sandbox.onlyIf(s.Sandboxed).hostPath("workspaceRoot", filepath.Join(r.state, "sandboxes"))
 	s.SkipBootstrap = r.root.at("agents.defaults.skipBootstrap").value == true
 
@@ -174,7 +174,7 @@ func (r *resolver) findWorkspace() (from layer, workspace string) {
 	case r.opts.Workspace != "":
 		return byFlag("--workspace"), r.opts.Workspace
 	case r.file == "":
-		return layer{node{path: "--workspace"}, FromDefault}, r.dir
+		return layer{node{path: "--workspace"}, FromDefault}, "."
 	}
 	own, common := r.agent.at("workspace"), r.root.at("agents.defaults.workspace")
 	if workspace := read(own); workspace != "" {

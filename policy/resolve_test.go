@@ -198,6 +198,7 @@ func TestAgentsAndSessions(t *testing.T) {
 	w := newWorld(t)
 	for opts, want := range map[[2]string]string{
 		{"", ""}:                  "agent:a:home false $HOME/.openclaw/workspace",
+		{"", "Scratch"}:           "agent:a:scratch true $HOME/.openclaw/workspace",
 		{"", "home"}:              "agent:a:home false $HOME/.openclaw/workspace",
 		{" B ", "main"}:           "agent:b:home false $HOME/.openclaw/workspace-b",
 		{"b", "agent:main:main"}:  "agent:b:home false $HOME/.openclaw/workspace-b",
@@ -229,8 +230,19 @@ func TestDefaultWorkspaceExposesNothing(t *testing.T) {
 	}
 	for _, dir := range []string{"$HOME/project", "$HOME/.ssh-notes", "$HOME/.openclaw/workspace", "/root/project", "/tmp/project",
 		"/usr/src/app", "/var/www/site", "/run/media/me/disk/project"} {
-		equal(t, dir, w.spec("", Options{Dir: dir}).Workspace, w.fill(dir))
+		equal(t, dir, w.spec("", Options{Dir: dir}).Workspace, realPath(w.fill(dir)))
 	}
+}
+
+func TestCurrentDirectory(t *testing.T) {
+	w := newWorld(t)
+	w.link("$OUTSIDE/link", "$WORKSPACE")
+	equal(t, "by a symlink", w.spec("", Options{Dir: "$OUTSIDE/link"}).ScopeKey, w.spec("", Options{}).ScopeKey)
+
+	_, err := Resolve(Options{Environ: w.environ})
+	wantError(t, err, "current directory, which is gone")
+	_, err = Resolve(Options{Environ: w.environ, Workspace: w.workspace})
+	must(t, err)
 }
 
 func TestSandboxCannotChangeItsOwnPolicy(t *testing.T) {
@@ -251,6 +263,17 @@ func TestSandboxCannotChangeItsOwnPolicy(t *testing.T) {
 	if _, err := os.Lstat(s.StateDir); err == nil {
 		t.Error("Resolve created the state directory")
 	}
+}
+
+func TestTheManualsExample(t *testing.T) {
+	page, err := os.ReadFile("../docs/configuration.md")
+	must(t, err)
+	_, example, _ := strings.Cut(string(page), "```json5")
+	example, _, _ = strings.Cut(example, "```")
+	w := newWorld(t)
+	s := w.spec(example, Options{})
+	equal(t, "example", []any{s.Source(), s.SSH.Target, s.WorkspaceMode, s.Allow("edit") == nil, s.Mirror.Ignore},
+		[]any{w.home + "/project", "me@build.example", WorkspaceMirror, false, []string{"node_modules"}})
 }
 
 func BenchmarkResolve(b *testing.B) {

@@ -112,7 +112,7 @@ func (p *Provider) readCommand(settings section) error {
 	p.PlainOutput = !settings.boolean("jsonOnly", true)
 	p.PassEnv = settings.texts("passEnv")
 	for _, dir := range settings.texts("trustedDirs") {
-		p.TrustedDirs = append(p.TrustedDirs, settings.r.abs(dir, settings.r.dir))
+		p.TrustedDirs = append(p.TrustedDirs, settings.r.locate(dir))
 	}
 	p.Args, p.Env = settings.expandAll(settings.find("args").node), map[string]string{}
 	for _, name := range p.PassEnv {

@@ -115,7 +115,7 @@ func (s section) hostPath(key, fallback string) string {
 	if path == "" {
 		return ""
 	}
-	return note(s, key, s.find(key), s.r.abs(path, s.r.dir))
+	return note(s, key, s.find(key), s.r.locate(path))
 }
 
 // trustedPath reads the path of a file that the host obeys, and keeps the sandbox from writing it.

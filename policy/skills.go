@@ -20,7 +20,7 @@ func (r *resolver) readSkills() {
 		filepath.Join(r.state, "agents", s.AgentID, "agent", "workshop-skills"))
 	for _, dir := range r.global("skills.load").texts("extraDirs") {
 		if dir = strings.TrimSpace(dir); dir != "" {
-			skills.Dirs = append(skills.Dirs, r.abs(dir, r.dir))
+			skills.Dirs = append(skills.Dirs, r.locate(dir))
 		}
 	}
 	agent := section{r: r, layers: []layer{{r.agent.node, FromAgent}, {r.root.at("agents.defaults"), FromGlobal}}}

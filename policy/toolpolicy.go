@@ -11,14 +11,14 @@ import (
 	"time"
 )
 
-// channel is the name under which the tool policy knows a caller of ours.
-const channel = "cli"
+// Channel is the name under which the tool policy knows a caller of ours.
+const Channel = "cli"
 
 // A ToolList is an allow or deny list with its groups spelled out.
 type ToolList struct {
-	Names  []string
-	Origin Origin
-	Key    string
+	Names  []string `json:"-"`
+	Origin Origin   `json:"source"`
+	Key    string   `json:"key"`
 }
 
 // A toolLayer is one step of the policy. A tool must pass them all.
@@ -68,18 +68,18 @@ func (r *resolver) refuse(why Refusal, tools ...string) {
 }
 
 func (r *resolver) apply(l toolLayer) {
+	widen := l.allow.Key
+	if l.allow.Origin == FromDefault { // writing an allow list would replace the default one
+		widen = strings.TrimSuffix(widen, "allow") + "alsoAllow"
+	}
 	for _, tool := range Tools() {
 		switch denied := matches(l.deny.Names, tool); {
 		case denied && l.deny.Origin == FromDefault:
-			key := strings.TrimSuffix(l.allow.Key, "allow") + "alsoAllow"
-			if l.allow.Origin != FromDefault {
-				key = l.allow.Key
-			}
-			r.refuse(Refusal{l.deny.Key, "the default " + l.deny.Key + " lists it", "add " + tool + " to " + key}, tool)
+			r.refuse(Refusal{l.deny.Key, "the default " + l.deny.Key + " lists it", "add " + tool + " to " + widen}, tool)
 		case denied:
 			r.refuse(Refusal{l.deny.Key, l.deny.Key + " lists it", "take it out of " + l.deny.Key}, tool)
 		case len(l.allow.Names) > 0 && !allows(l.allow.Names, tool):
-			r.refuse(Refusal{l.allow.Key, l.allow.Key + " does not list it", "add " + tool + " to " + l.allow.Key}, tool)
+			r.refuse(Refusal{l.allow.Key, l.allow.Key + " does not list it", "add " + tool + " to " + widen}, tool)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func (r *resolver) applySender(tools section) {
 			continue
 		}
 		name := sender()
-		for _, key := range []string{"channel:" + channel + ":" + name, "id:" + name, name, "username:" + name, "*"} {
+		for _, key := range []string{"channel:" + Channel + ":" + name, "id:" + name, name, "username:" + name, "name:" + name, "*"} {
 			if entry := senders.child(key); entry.set() {
 				r.apply(tools.toolLayer(layer{entry, l.origin}))
 				return
@@ -241,7 +241,7 @@ func (r *resolver) readElevation(elevated section) {
 		if l.origin == FromAgent && !l.at("allowFrom").set() {
 			continue
 		}
-		list := l.at("allowFrom." + channel)
+		list := l.at("allowFrom." + Channel)
 		names := elevated.expandAll(list)
 		if !slices.ContainsFunc(names, func(name string) bool {
 			name = strings.TrimSpace(name)

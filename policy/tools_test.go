@@ -15,6 +15,7 @@ func TestToolLayers(t *testing.T) {
 		{``, six, "browser", "tools.sandbox.tools.alsoAllow"},
 		{`sandbox: {tools: {alsoAllow: ["browser"]}}`, six + " browser", "", ""},
 		{`sandbox: {tools: {allow: ["group:ui"]}}`, "browser", "read", "tools.sandbox.tools.allow"},
+		{`sandbox: {tools: {deny: []}}`, six, "browser", "add browser to tools.sandbox.tools.alsoAllow"},
 		{`sandbox: {tools: {allow: []}}`, six, "browser", "tools.sandbox.tools.deny"},
 		{`sandbox: {tools: {allow: [], deny: []}}`, six + " browser", "", ""},
 		{`profile: "coding", sandbox: {tools: {alsoAllow: ["browser"]}}`, six, "browser", "tools.profile"},
