@@ -141,3 +141,11 @@ func nameOf(job *jobs.Job) string {
 	}
 	return fmt.Sprintf("%.48s", words[0])
 }
+
+// Jobs returns what the action list found.
+func (r Result) Jobs() JobList {
+	if r.Process == nil {
+		return nil
+	}
+	return valueOr(r.Process.Sessions, nil)
+}

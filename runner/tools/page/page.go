@@ -128,6 +128,7 @@ func fill(in *bufio.Reader, req Request) (Page, error) {
 	var text []byte
 	lines, cursor, damagedAt := 0, req.From.Cursor, -1
 	cut, cutLength := Page{Cut: InLine, Next: req.From}, 0
+	room := req.MaxBytes - max(req.Reserve, 1) // the line feed at a cut may turn out to be the last
 	finish := func(page Page, length int) (Page, error) {
 		page.Text, page.Damaged = string(text[:length]), damagedAt >= 0 && damagedAt < length
 		return page, nil
@@ -157,7 +158,7 @@ func fill(in *bufio.Reader, req Request) (Page, error) {
 			damagedAt = len(text)
 		}
 		text = utf8.AppendRune(text, r)
-		switch room := req.MaxBytes - req.Reserve; {
+		switch {
 		case r == '\n':
 			if lines++; len(text)-1 <= room {
 				cut, cutLength = Page{Cut: ByBytes, Lines: lines, Next: Position{Line: req.From.Line + lines}}, len(text)-1

@@ -1,0 +1,147 @@
+package textedit
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func patchOf(chunks string) string {
+	return "*** Begin Patch\n*** Update File: f\n" + chunks + "\n*** End Patch"
+}
+
+func applyChunks(content, chunks string) (string, error) {
+	operations, err := ParsePatch(patchOf(chunks))
+	if err != nil {
+		return "", err
+	}
+	return Apply(content, operations[0].Chunks)
+}
+
+func TestApply(t *testing.T) {
+	for _, c := range []struct {
+		name, before, chunks, after string
+		err                         error
+	}{
+		{name: "append before a separator", before: "a\n\nb\n", chunks: "@@\n+c\n", after: "a\n\nb\nc\n"},
+		{name: "insert at an anchor before a separator", before: "a\nb\n\nc\n", chunks: "@@ a\n+x\n\n", after: "a\nx\nb\n\nc\n"},
+		{name: "several separators", before: "a\nb\n", chunks: "@@\n-a\n+x\n\n\n", after: "x\nb\n"},
+		{name: "anchor and end marker", before: "a\nb\n", chunks: "@@ a\n+x\n*** End of File", after: "a\nb\nx\n"},
+		{name: "first chunk without @@", before: "a\n", chunks: "-a\n+b", after: "b\n"},
+		{name: "empty file", before: "", chunks: "@@\n+a", after: "a\n"},
+		{name: "lines after final context add a newline", before: "a", chunks: "@@\n a\n+b", after: "a\nb\n"},
+		{name: "deleting the last line leaves a newline", before: "a\r\nb", chunks: "@@\n-b", after: "a\r\n"},
+		{name: "last line becomes two", before: "a\r\nb", chunks: "@@\n-b\n+c\n+d", after: "a\r\nc\r\nd"},
+		{name: "final newline taken for a line", before: "a\n", chunks: "@@\n-a\n-\n+b\n+", after: "b\n"},
+		{name: "a header as context", before: "*** Move to: x\na\n", chunks: " *** Move to: x\n-a", after: "*** Move to: x\n"},
+		{name: "two appends", before: "a", chunks: "@@\n+b\n@@\n+c", after: "a\nb\nc"},
+		{name: "an empty line that is not there", before: "a\n", chunks: "@@\n-", err: ErrNotFound},
+		{name: "overlapping matches", before: "a\na\na\n", chunks: "@@\n-a\n-a", err: ErrAmbiguous},
+		{name: "unified range", before: "a\n", chunks: "@@ -1 +1 @@\n-a", err: ErrAnchorNotFound},
+		{name: "two anchors", before: "a\nb\n", chunks: "@@ a\n@@ b\n+c", err: ErrSyntax},
+		{name: "line without a mark", before: "a\n", chunks: "@@\n-a\nb", err: ErrSyntax},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			if after, err := applyChunks(c.before, c.chunks); after != c.after || !errors.Is(err, c.err) {
+				t.Errorf("got %q, %v; want %q, %v", after, err, c.after, c.err)
+			}
+		})
+	}
+}
+
+// R7: a patch made from a file gives the intended lines, and those it does not touch keep their bytes.
+func TestApplyChangesOnlyWhatWasAsked(t *testing.T) {
+	for seed := range uint64(2000) {
+		random := rand.New(rand.NewPCG(seed, 3))
+		endings := pick(random, []string{"\n"}, []string{"\r\n"}, []string{"\r"}, []string{"\n", "\r\n"})
+		s := newSample(random, endings...)
+		chunks := "@@"
+		var want []line // a new line has the ending "?"
+		for i, l := range s.lines {
+			switch kind := random.IntN(6); {
+			case kind == 0:
+				chunks += "\n-" + s.typed[i]
+				for n := range random.IntN(3) {
+					want = append(want, line{fmt.Sprint("new ", i, n), "?"})
+					chunks += "\n+" + want[len(want)-1].text
+				}
+			case kind == 1 || i == len(s.lines)-1:
+				chunks += "\n " + s.typed[i]
+				want = append(want, l)
+			default:
+				if !strings.HasSuffix(chunks, "@@") {
+					chunks += "\n@@"
+				}
+				want = append(want, l)
+			}
+		}
+		after, err := applyChunks(s.bom+join(s.lines), chunks)
+		bom, text := cutBOM(after)
+		got := splitLines(text)
+		if err != nil || bom != s.bom || len(got) != len(want) {
+			t.Fatalf("seed %d: %q with %q gave %q, %v", seed, join(s.lines), chunks, after, err)
+		}
+		for i, l := range got {
+			foreign := len(s.lines) > 1 && l.end != "" && l.end != endings[0] && l.end != endings[len(endings)-1]
+			if l.text != want[i].text || want[i].end != "?" && l.end != want[i].end || foreign {
+				t.Fatalf("seed %d: line %d is %q, want %q", seed, i, l, want[i])
+			}
+		}
+	}
+}
+
+func FuzzParsePatch(f *testing.F) {
+	for _, chunks := range []string{"@@ a\n-b\n+c\n", "*** Move to: g\n@@\n a\n\n*** End of File", "-a\n*** Add File: n\n+x\n*** Delete File: d"} {
+		f.Add(patchOf(chunks), "a\nb\r\n\nc")
+	}
+	f.Add("<<EOF\n*** Begin Patch\nEOF", "")
+	f.Fuzz(func(t *testing.T, input, content string) {
+		operations, err := ParsePatch(input)
+		if (err == nil) == (len(operations) == 0) || err != nil && !errors.Is(err, ErrSyntax) {
+			t.Fatalf("%d operations, %v", len(operations), err)
+		}
+		for _, operation := range operations {
+			if operation.Path == "" || (operation.Action == Update) != (len(operation.Chunks) > 0) {
+				t.Fatalf("malformed: %+v", operation)
+			}
+			after, err := Apply(content, operation.Chunks)
+			if err == nil && (len(after) > len(content)+2*len(input) || utf8.ValidString(content) && utf8.ValidString(input) && !utf8.ValidString(after)) {
+				t.Fatalf("%q became %q", content, after)
+			}
+		}
+	})
+}
+
+func FuzzReplace(f *testing.F) {
+	f.Add("a  \r\nﬁ “b”\u00a0", "a\nfi \"b\" ", "x\n")
+	f.Fuzz(func(t *testing.T, content, old, replacement string) {
+		if !utf8.ValidString(content+" "+old+" "+replacement) || strings.TrimSpace(old) == "" {
+			t.Skip()
+		}
+		if after, err := Replace(content, []Edit{{old, replacement}}); err == nil && !utf8.ValidString(after) {
+			t.Fatalf("%q became %q", content, after)
+		}
+	})
+}
+
+// The work should grow with the file plus the patch, not with their product.
+func BenchmarkApplyManyChunks(b *testing.B) {
+	for _, lines := range []int{20_000, 200_000} {
+		var content, chunks strings.Builder
+		for i := range lines {
+			if fmt.Fprintf(&content, "line %d\n}\n", i); i%10 == 0 {
+				fmt.Fprintf(&chunks, "@@\n-line %d\n+changed\n }\n", i)
+			}
+		}
+		b.Run(fmt.Sprint(lines), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := applyChunks(content.String(), chunks.String()); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
