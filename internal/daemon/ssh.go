@@ -1,0 +1,8 @@
+package daemon
+
+import (
+	"clawbridge/policy"
+	"clawbridge/runner/ssh"
+)
+
+func init() { backends[policy.BackendSSH] = ssh.Backend{} }

@@ -1,0 +1,76 @@
+// Package ssh is the backend for any account that ssh can reach. The machine is the user's and
+// shared: a sandbox is one directory on it, named as OpenClaw names it.
+//
+// Below it, client logs in, bootstrap starts the guest, and plain stands in for the guest where it
+// cannot run. [Open] joins the three, for this backend and for any other whose transport is SSH.
+package ssh
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path"
+
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/ssh/client"
+)
+
+// Backend implements [runner.Backend].
+type Backend struct{}
+
+// Layout implements [runner.Backend].
+func (Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
+	settings := spec.SSH
+	if _, err := client.ParseTarget(settings.Target); err != nil {
+		return runner.Layout{}, err
+	}
+	root := path.Join(settings.WorkspaceRoot, settings.RuntimeID)
+	layout := runner.Layout{
+		Name:      settings.RuntimeID,
+		Place:     settings.Target + ":" + settings.WorkspaceRoot,
+		Label:     settings.Target,
+		LabelKind: "Target",
+		Shared:    true,
+		Root:      root,
+		Workspace: root + "/workspace",
+		State:     root + "/.clawbridge",
+	}
+	layout.Home = layout.Workspace // as in OpenClaw, whose agent may be at work in the same place
+	if spec.WorkspaceMode == policy.WorkspaceMirror {
+		layout.Home = root + "/home"
+	}
+	if spec.Access == policy.AccessRO {
+		layout.Agent = root + "/agent"
+	}
+
+	settings.WorkspaceRoot, settings.RuntimeID = "", ""
+	encoded, err := wire.Marshal(settings)
+	layout.Machine = fmt.Sprintf("%x %t", sha256.Sum256(encoded), spec.Plain)
+	return layout, err
+}
+
+// Open implements [runner.Backend].
+func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
+	env, err := caller.Environ(ctx)
+	if err != nil {
+		return nil, err
+	}
+	host, err := client.Resolve(ctx, spec.SSH, env)
+	if err != nil {
+		return nil, err
+	}
+	return Open(ctx, host, Options{Name: spec.SSH.Target, Plain: spec.Plain}, caller)
+}
+
+var errShared = errors.New("an SSH host is not ours to start or remove")
+
+// Remove implements [runner.Backend].
+func (Backend) Remove(context.Context, *policy.Spec, runner.Caller) error { return errShared }
+
+// Running implements [runner.Backend].
+func (Backend) Running(context.Context, *policy.Spec, runner.Caller) (bool, error) {
+	return false, errShared
+}
