@@ -1,0 +1,169 @@
+// Package apply carries out changes on a tree, on either side of the mirror.
+//
+// A file appears whole or not at all, only with the content that its hash names, and only in place
+// of what was scanned. One change that fails stops no other. A batch runs in this order: copy what
+// is being moved, remove, make directories, write, and last set the directories' modes and times.
+// So a name is free before it is used again, also in another letter case.
+package apply
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/tree"
+)
+
+// Why a change was not made, beside the errors of the file system.
+const (
+	// ErrStale: the path no longer holds what was scanned. Scan it, and decide again.
+	ErrStale fault.Code = "changed_meanwhile"
+	// ErrContent: the content that came is not the one wanted, since its source changed.
+	ErrContent fault.Code = "source_changed"
+	// ErrCollision: the file system takes the name for another entry's.
+	ErrCollision fault.Code = "name_collision"
+	// ErrNotEmpty: a directory stays, for what it holds that the mirror does not see.
+	ErrNotEmpty fault.Code = "directory_not_empty"
+)
+
+var (
+	errStale     = ErrStale.Errorf("it keeps changing")
+	errContent   = ErrContent.Errorf("it changed while it was being copied")
+	errCollision = ErrCollision.Errorf("the file system cannot tell its name from another in that directory")
+	errNotEmpty  = ErrNotEmpty.Errorf("the directory holds files that are not mirrored")
+)
+
+// Contents gives the content of each change that needs one, in order. An error from it or from its
+// reader ends the batch.
+type Contents func(tree.Change) (io.Reader, error)
+
+// An Applier changes one tree.
+type Applier struct {
+	FS      fsbridge.FS
+	Workers int
+	// Known saves reading a file to see that it is still the same.
+	Known *tree.Tree
+	// Aside, unless nil, makes a write win over whatever is in its way. That moves to the path
+	// returned, or is dropped if that is "". The attempt counts the names that were taken.
+	Aside func(c tree.Change, attempt int) tree.Path
+	// Unpublished means that nobody looks yet, so a new file is written under its own name.
+	Unpublished bool
+}
+
+// A Result is what became of one change.
+type Result struct {
+	// Entry is what the path now holds, with its stamp, if Err is nil.
+	Entry *tree.Entry
+	// Aside is where the earlier holder of the path went, if anywhere.
+	Aside tree.Path
+	Err   error
+}
+
+// A job is one change on its way.
+type job struct {
+	tree.Change
+	*Result
+	staged tree.Path // a copy of From
+}
+
+type batch struct {
+	Applier
+	ctx  context.Context
+	jobs []*job
+
+	mu       sync.Mutex
+	blocked  map[tree.Path]error       // directories that could not be made
+	unlocked map[tree.Path]fs.FileMode // read-only directories, opened for the time being
+}
+
+// Apply returns a Result for each change, also with an error, which means that contents failed.
+func (a Applier) Apply(ctx context.Context, changes []tree.Change, contents Contents) ([]Result, error) {
+	results := make([]Result, len(changes))
+	b := &batch{Applier: a, ctx: ctx, blocked: map[tree.Path]error{}, unlocked: map[tree.Path]fs.FileMode{}}
+	for i, c := range changes {
+		b.jobs = append(b.jobs, &job{Change: c, Result: &results[i]})
+	}
+	b.openParents()
+	b.each(b.where(func(j *job) bool { return j.Writes() && j.From != "" }), b.stage)
+	b.each(b.where(func(j *job) bool {
+		return !j.Was.Is(tree.Dir) && (j.Want == nil || j.Was != nil && j.Want.Kind == tree.Dir)
+	}), b.removeLeaf)
+	b.byDepth(b.where(func(j *job) bool { return j.Was.Is(tree.Dir) && !j.Want.Is(tree.Dir) }), true, b.removeDir)
+	dirs := b.where(func(j *job) bool { return j.Want.Is(tree.Dir) })
+	b.byDepth(dirs, false, b.makeDir)
+	err := b.writeLeaves(contents)
+	b.ctx = context.WithoutCancel(ctx) // what follows tidies up
+	b.relock()
+	b.byDepth(dirs, true, b.finishDir)
+	for _, j := range b.jobs {
+		if j.staged != "" {
+			_ = b.FS.Unlink(b.ctx, j.staged) // the next start clears away one that stays
+		}
+	}
+	return results, err
+}
+
+func (b *batch) where(wanted func(*job) bool) []*job {
+	return slices.DeleteFunc(slices.Clone(b.jobs), func(j *job) bool { return !wanted(j) })
+}
+
+// each takes one step of every job that has not failed.
+func (b *batch) each(jobs []*job, step func(*job) error) {
+	parallel.Each(b.Workers, len(jobs), func(i int) { b.take(jobs[i], step) })
+}
+
+func (b *batch) take(j *job, step func(*job) error) {
+	if j.Err == nil {
+		j.Err = errors.Join(b.ctx.Err(), b.blockedAbove(j.Path))
+	}
+	if j.Err == nil {
+		j.Err = step(j)
+	}
+	if fsbridge.IsAbsent(j.Err) {
+		j.Err = errStale
+	}
+	if j.Err != nil && j.Want.Is(tree.Dir) && !j.Was.Is(tree.Dir) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.blocked[j.Path] = j.Err
+	}
+}
+
+// blockedAbove keeps a directory's entries out of whatever stands in its place.
+func (b *batch) blockedAbove(p tree.Path) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.blocked) > 0 && p != fsbridge.Root {
+		p = p.Dir()
+		if err := b.blocked[p]; errors.Is(err, ErrCollision) {
+			return errStale
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *batch) byDepth(jobs []*job, deepestFirst bool, step func(*job) error) {
+	var levels [][]*job
+	for _, j := range jobs {
+		depth := strings.Count(string(j.Path), "/")
+		for len(levels) <= depth {
+			levels = append(levels, nil)
+		}
+		levels[depth] = append(levels[depth], j)
+	}
+	if deepestFirst {
+		slices.Reverse(levels)
+	}
+	for _, level := range levels {
+		b.each(level, step)
+	}
+}

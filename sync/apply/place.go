@@ -1,0 +1,214 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/scan"
+	"clawbridge/sync/tree"
+)
+
+// attempts bounds the races with another writer that one change sits out.
+const attempts = 3
+
+func (b *batch) describe(p tree.Path) (*tree.Entry, error) {
+	return scan.Describe(b.ctx, b.FS, p, b.Known.Get(p))
+}
+
+// place gives temp the job's name, or removes it.
+func (b *batch) place(j *job, temp tree.Path) error {
+	j.staged = ""
+	spare, err := b.claim(j, temp)
+	if spare {
+		_ = b.FS.Unlink(context.WithoutCancel(b.ctx), temp) // the next start clears away one that stays
+	}
+	if err != nil {
+		return err
+	}
+	return b.stamp(j)
+}
+
+func (b *batch) stamp(j *job) error {
+	// The change is made. If the file is gone again, the stamp vouches for nothing.
+	info, _ := b.FS.Stat(context.WithoutCancel(b.ctx), j.Path)
+	j.Entry = scan.Written(j.Want, info)
+	return nil
+}
+
+// claim reports, beside its error, whether something that is not needed is left at temp.
+func (b *batch) claim(j *job, temp tree.Path) (spare bool, err error) {
+	expected := j.Was
+	if expected.Is(tree.Dir) {
+		expected = nil // removed by now
+	}
+	for free, attempt := expected == nil, 0; attempt < attempts; attempt++ {
+		if free {
+			if err := b.FS.Rename(b.ctx, temp, j.Path, fsbridge.NoReplace); !errors.Is(err, syscall.EEXIST) {
+				return err != nil, err
+			}
+			if err := b.checkSpelling(j.Path); err != nil {
+				return true, err
+			}
+		}
+		now, err := b.describe(j.Path)
+		switch free = true; {
+		case err != nil:
+			return true, err
+		case now == nil: // an edit beats a delete
+		case tree.SameContent(now, expected):
+			if spare, err := b.swap(temp, j.Path, now); !errors.Is(err, ErrStale) || !spare {
+				return spare, err
+			}
+			free = false
+		case b.Aside == nil:
+			return true, errStale
+		case tree.SameContent(now, j.Want):
+			return true, b.chmod(j, now)
+		case now.Kind != tree.Dir && b.Aside(j.Change, 0) == "":
+			err := b.FS.Rename(b.ctx, temp, j.Path, fsbridge.Replace)
+			return err != nil, err
+		default:
+			if err := b.moveAside(j); err != nil {
+				return true, err
+			}
+		}
+	}
+	return true, errStale
+}
+
+// swap replaces p, which held seen a moment ago. It looks at what it took out, and puts that back
+// if somebody saved in between.
+func (b *batch) swap(temp, p tree.Path, seen *tree.Entry) (spare bool, err error) {
+	err = b.FS.Rename(b.ctx, temp, p, fsbridge.Exchange)
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = b.FS.Rename(b.ctx, temp, p, fsbridge.Replace)
+		return err != nil, err
+	}
+	if err != nil || b.still(temp, seen) {
+		return true, err
+	}
+	if err := b.FS.Rename(context.WithoutCancel(b.ctx), temp, p, fsbridge.Exchange); err != nil {
+		return false, b.putBack(temp, p)
+	}
+	return true, errStale
+}
+
+// still reports whether what was just renamed to p is what was seen under its old name.
+func (b *batch) still(p tree.Path, seen *tree.Entry) bool {
+	ctx := context.WithoutCancel(b.ctx)
+	info, err := b.FS.Stat(ctx, p)
+	if err != nil {
+		return false
+	}
+	renamed := *seen
+	renamed.Stamp.ChangeTime = info.ChangeTime
+	now, err := scan.Describe(ctx, b.FS, p, &renamed)
+	return err == nil && tree.SameContent(now, seen)
+}
+
+// putBack returns somebody's file from temp to p, or beside it if p is taken again.
+func (b *batch) putBack(temp, p tree.Path) error {
+	ctx := context.WithoutCancel(b.ctx)
+	err := b.FS.Rename(ctx, temp, p, fsbridge.NoReplace)
+	for attempt := 0; errors.Is(err, syscall.EEXIST) && attempt < maxAsides; attempt++ {
+		err = b.FS.Rename(ctx, temp, tree.Conflict.Beside(p, attempt), fsbridge.NoReplace)
+	}
+	if err != nil {
+		return err
+	}
+	return errStale
+}
+
+func (b *batch) removeLeaf(j *job) error {
+	if j.Was == nil {
+		return b.moveAside(j)
+	}
+	now, err := b.describe(j.Path)
+	switch {
+	case err != nil || now == nil:
+		return err
+	case !tree.SameContent(now, j.Was) && j.Want != nil && b.Aside != nil:
+		return nil // making the directory moves it aside
+	case !tree.SameContent(now, j.Was):
+		return errStale
+	}
+	temp := tree.ScratchPath(j.Path.Dir())
+	if err := b.FS.Rename(b.ctx, j.Path, temp, fsbridge.NoReplace); err != nil {
+		return err
+	}
+	if !b.still(temp, now) {
+		return b.putBack(temp, j.Path)
+	}
+	return b.FS.Unlink(context.WithoutCancel(b.ctx), temp)
+}
+
+func (b *batch) setMode(j *job) error {
+	now, err := b.describe(j.Path)
+	if err != nil {
+		return err
+	}
+	if !tree.SameContent(now, j.Was) {
+		return errStale
+	}
+	if info, err := b.FS.Stat(b.ctx, j.Path); err == nil && info.Links > 1 {
+		// Its other names may lie outside the workspace, and must keep their mode.
+		file, err := b.FS.Open(b.ctx, j.Path, fsbridge.Read, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		return b.writeFile(j, fsbridge.NewReader(b.ctx, file, 0))
+	}
+	if err := b.chmod(j, now); err != nil {
+		return err
+	}
+	unsure := *j.Want
+	unsure.Stamp, j.Entry = tree.Stamp{}, &unsure
+	return nil
+}
+
+func (b *batch) chmod(j *job, now *tree.Entry) error {
+	if now.Mode == j.Want.Mode {
+		return nil
+	}
+	return b.FS.SetAttr(b.ctx, j.Path, fsbridge.Attr{Mode: &j.Want.Mode})
+}
+
+const maxAsides = 1000
+
+func (b *batch) moveAside(j *job) error {
+	if b.Aside == nil {
+		return errStale
+	}
+	for attempt := range maxAsides {
+		to := b.Aside(j.Change, attempt)
+		if to == "" {
+			to = tree.Conflict.Beside(j.Path, attempt) // only a leaf is ever dropped
+		}
+		if err := b.FS.Rename(b.ctx, j.Path, to, fsbridge.NoReplace); !errors.Is(err, syscall.EEXIST) {
+			if err == nil {
+				j.Aside = to
+			}
+			return err
+		}
+	}
+	return errStale
+}
+
+// checkSpelling makes sure that what answers to p has exactly that name.
+func (b *batch) checkSpelling(p tree.Path) error {
+	if b.Known.Get(p) != nil {
+		return nil
+	}
+	entries, err := b.FS.List(b.ctx, p.Dir())
+	if err != nil || slices.ContainsFunc(entries, func(e fsbridge.Entry) bool { return e.Name == p.Base() }) {
+		return err
+	}
+	if _, err := b.FS.Stat(b.ctx, p); err != nil {
+		return err
+	}
+	return errCollision
+}

@@ -1,0 +1,203 @@
+package apply
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/scan"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// Files up to this size are read from the stream at once and written by workers. They are handed
+// over in runs, which saves waking a worker for each and keeps workers out of each other's directory.
+const runBytes = 256 << 10
+
+type run struct {
+	jobs   []*job
+	buffer *[runBytes]byte
+	filled int64
+}
+
+var runBuffers = sync.Pool{New: func() any { return new([runBytes]byte) }}
+
+// writeLeaves makes the files and symlinks.
+func (b *batch) writeLeaves(contents Contents) (failed error) {
+	jobs := b.where(func(j *job) bool { return j.Want != nil && j.Want.Kind != tree.Dir })
+	runLength := min(len(jobs)/b.Workers+1, 32)
+	runs := make(chan run, b.Workers)
+	var workers sync.WaitGroup
+	for range min(b.Workers, len(jobs)) {
+		workers.Go(func() {
+			for r := range runs {
+				b.writeRun(r)
+			}
+		})
+	}
+	defer workers.Wait()
+	defer close(runs)
+
+	var open run
+	handOver := func() {
+		if len(open.jobs) > 0 {
+			runs <- open
+			open = run{}
+		}
+	}
+	defer handOver()
+	for _, j := range jobs {
+		var content io.Reader
+		size := j.inlineBytes()
+		if failed == nil && j.NeedsContent() {
+			content, failed = contents(j.Change)
+		}
+		if failed != nil {
+			j.Err = failed
+			continue
+		}
+		if size > runBytes {
+			source := &watchedReader{Reader: content}
+			b.take(j, func(j *job) error { return b.writeFile(j, source) })
+			failed = source.err
+			continue
+		}
+		if len(open.jobs) == runLength || open.filled+size > runBytes {
+			handOver()
+		}
+		if size > 0 {
+			if open.buffer == nil {
+				open.buffer = runBuffers.Get().(*[runBytes]byte)
+			}
+			source := &watchedReader{Reader: content}
+			if _, err := io.ReadFull(source, open.buffer[open.filled:][:size]); err != nil {
+				j.Err, failed = errContent, source.err
+				continue
+			}
+		}
+		open.jobs, open.filled = append(open.jobs, j), open.filled+size
+	}
+	return failed
+}
+
+func (j *job) inlineBytes() int64 {
+	if j.NeedsContent() {
+		return j.Want.Size
+	}
+	return 0
+}
+
+// A watchedReader tells a failure of the source from one of the file being written.
+type watchedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF ends a file
+		r.err = err
+	}
+	return n, err
+}
+
+func (b *batch) writeRun(r run) {
+	var data []byte
+	if r.buffer != nil {
+		data = r.buffer[:]
+		defer runBuffers.Put(r.buffer)
+	}
+	for _, j := range r.jobs {
+		content := data[:j.inlineBytes()]
+		data = data[len(content):]
+		b.take(j, func(j *job) error {
+			switch {
+			case j.Want.Kind == tree.Link:
+				return b.writeLink(j)
+			case !j.Writes():
+				return b.setMode(j)
+			case j.staged != "":
+				return b.place(j, j.staged)
+			}
+			return b.writeFile(j, bytes.NewReader(content))
+		})
+	}
+}
+
+func (b *batch) writeLink(j *job) error {
+	temp := tree.ScratchPath(j.Path.Dir())
+	if err := b.FS.Symlink(b.ctx, j.Want.Target, temp); err != nil {
+		return err
+	}
+	_ = b.FS.SetAttr(b.ctx, temp, fsbridge.Attr{ModTime: &j.Want.ModTime}) // not every tree can, on a link
+	return b.place(j, temp)
+}
+
+func (b *batch) writeFile(j *job, content io.Reader) error {
+	if b.Unpublished && j.Was == nil {
+		info, err := b.create(j.Path, j.Want, content, true)
+		if err == nil {
+			j.Entry = scan.Written(j.Want, info)
+		}
+		if !errors.Is(err, syscall.EEXIST) {
+			return err
+		}
+	}
+	temp, resumable := tree.ScratchPath(j.Path.Dir()), j.Want.Size >= transfer.ResumeBytes
+	if resumable {
+		temp = tree.PartialPath(j.Path)
+		_ = b.FS.Unlink(b.ctx, temp) // the content's reader has it open, if it is there
+	}
+	if _, err := b.create(temp, j.Want, content, resumable); err != nil {
+		return err
+	}
+	return b.place(j, temp)
+}
+
+// stage copies a file that is being moved, before its old name goes.
+func (b *batch) stage(j *job) error {
+	source, err := b.FS.Open(b.ctx, j.From, fsbridge.Read, 0)
+	if err != nil {
+		return errStale
+	}
+	defer source.Close()
+	temp := tree.ScratchPath(j.From.Dir())
+	for dir := j.From.Dir(); !j.Path.Dir().Within(dir) || !b.Known.HasDir(dir); {
+		dir = dir.Dir()
+		temp = tree.ScratchPath(dir)
+	}
+	// If this fails, the next pass finds no file to move and has the content sent.
+	if _, err := b.create(temp, j.Want, fsbridge.NewReader(b.ctx, source, 0), false); err != nil {
+		return errStale
+	}
+	j.staged = temp
+	return nil
+}
+
+// create writes a new file, and removes it unless it is right. With keepCut, it leaves what arrived
+// before the content broke off.
+func (b *batch) create(p tree.Path, want *tree.Entry, content io.Reader, keepCut bool) (info fsbridge.Info, err error) {
+	file, err := b.FS.Open(b.ctx, p, fsbridge.Write|fsbridge.Create|fsbridge.Exclusive, 0o600)
+	if err != nil {
+		return info, err
+	}
+	source := &watchedReader{Reader: content}
+	err = scan.CopyChecked(fsbridge.NewWriter(b.ctx, file, 0), source, want, errContent)
+	if err == nil {
+		err = file.SetAttr(b.ctx, fsbridge.Attr{Mode: &want.Mode, ModTime: &want.ModTime})
+	}
+	if err == nil && b.Unpublished {
+		info, err = file.Stat(b.ctx)
+	}
+	if closed := file.Close(); err == nil {
+		err = closed
+	}
+	if cut := source.err != nil || b.ctx.Err() != nil; err != nil && (!cut || !keepCut) {
+		_ = b.FS.Unlink(context.WithoutCancel(b.ctx), p) // the first error is the one to report
+	}
+	return info, err
+}

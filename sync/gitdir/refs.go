@@ -1,0 +1,163 @@
+package gitdir
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+const (
+	// Kept is where a sandbox's commits hang once the host's refs have taken their place.
+	Kept = "refs/clawbridge/kept/"
+
+	maxRefBytes    = 4096
+	maxPackedBytes = 64 << 20
+)
+
+// A Ref is a name, such as HEAD or refs/heads/main, and the object that it holds.
+type Ref struct{ Name, Object string }
+
+// Weight is about how many bytes r takes in a message.
+func (r Ref) Weight() int { return len(r.Name) + len(r.Object) }
+
+// IsObject reports whether s is an object's full name.
+func IsObject(s string) bool {
+	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// Branch returns the ref that is checked out in the repository at dir, or "".
+func Branch(ctx context.Context, fs fsbridge.FS, dir tree.Path) tree.Path {
+	head, _ := fsbridge.ReadFile(ctx, fs, dir.Join("HEAD"), maxRefBytes)
+	name, ok := strings.CutPrefix(strings.TrimSpace(string(head)), "ref: ")
+	branch, err := fsbridge.ParsePath(name)
+	if !ok || err != nil {
+		return ""
+	}
+	return branch
+}
+
+// Refs lists the refs of the repository at dir, and HEAD if it is detached.
+func Refs(ctx context.Context, fs fsbridge.FS, dir tree.Path) ([]Ref, error) {
+	objects, _, err := readPacked(ctx, fs, dir)
+	if err != nil {
+		return nil, err
+	}
+	for pending := []tree.Path{"HEAD", "refs"}; len(pending) > 0; pending = pending[1:] {
+		name := pending[0]
+		if entries, err := fs.List(ctx, dir.Join(name)); err == nil {
+			for _, entry := range entries {
+				pending = append(pending, name.Join(tree.Path(entry.Name)))
+			}
+		} else if object, _, err := readLoose(ctx, fs, dir.Join(name)); err != nil {
+			return nil, err
+		} else if object != "" {
+			objects[string(name)] = object
+		}
+	}
+	var refs []Ref
+	for name, object := range objects {
+		refs = append(refs, Ref{name, object})
+	}
+	return refs, nil
+}
+
+// readLoose returns "" for a ref that is missing or symbolic.
+func readLoose(ctx context.Context, fs fsbridge.FS, p tree.Path) (object string, text []byte, err error) {
+	if text, err = fsbridge.ReadFile(ctx, fs, p, maxRefBytes); fsbridge.IsAbsent(err) {
+		return "", nil, nil
+	}
+	if object = strings.TrimSpace(string(text)); !IsObject(object) {
+		object = ""
+	}
+	return object, text, err
+}
+
+func readPacked(ctx context.Context, fs fsbridge.FS, dir tree.Path) (map[string]string, []byte, error) {
+	text, err := fsbridge.ReadFile(ctx, fs, dir.Join("packed-refs"), maxPackedBytes)
+	if err != nil && !fsbridge.IsAbsent(err) {
+		return nil, nil, err
+	}
+	objects := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		if object, name, ok := strings.Cut(strings.TrimSpace(line), " "); ok && IsObject(object) {
+			objects[name] = object
+		}
+	}
+	return objects, text, nil
+}
+
+// KeepCommits runs in the sandbox before the host's changes are applied. Wherever one would take
+// a ref away from an object that the host did not put there, it gives that object a ref under [Kept].
+func KeepCommits(ctx context.Context, fs fsbridge.FS, changes []tree.Change) error {
+	packed := map[tree.Path]map[string]string{}
+	for _, c := range changes {
+		dir, name, ok := refAt(c.Path)
+		if !ok || !c.Want.Is(tree.File) {
+			continue // a removal is made only while the ref is as the host left it
+		}
+		objects, err := displaced(ctx, fs, dir, name, c, packed)
+		for _, object := range objects {
+			ref := dir.Join(tree.Path(Kept + object))
+			if err == nil {
+				err = fsbridge.MkdirAll(ctx, fs, ref.Dir(), 0o755)
+			}
+			if err == nil {
+				err = fsbridge.ReplaceFile(ctx, fs, ref, strings.NewReader(object+"\n"), fsbridge.ReplaceOptions{Perm: 0o644})
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("keep the sandbox's commits in %s: %w", dir, err)
+		}
+	}
+	return nil
+}
+
+func displaced(ctx context.Context, fs fsbridge.FS, dir tree.Path, name string, c tree.Change, packed map[tree.Path]map[string]string) (objects []string, err error) {
+	isHosts := func(text []byte) bool {
+		sum := tree.HashOf(text)
+		return c.Want.Hash == sum || c.Was != nil && c.Was.Hash == sum
+	}
+	if name == "packed-refs" {
+		refs, text, err := readPacked(ctx, fs, dir)
+		if err != nil || isHosts(text) {
+			return nil, err
+		}
+		for name, object := range refs {
+			if !strings.HasPrefix(name, "refs/remotes/") {
+				objects = append(objects, object)
+			}
+		}
+		return objects, nil
+	}
+	if info, err := fs.Stat(ctx, c.Path); err == nil && !info.Mode.IsRegular() {
+		return nil, nil // it is moved aside, with any refs in it
+	}
+	object, text, err := readLoose(ctx, fs, c.Path)
+	if err == nil && text == nil {
+		if packed[dir] == nil {
+			packed[dir], _, err = readPacked(ctx, fs, dir)
+		}
+		object = packed[dir][name]
+	}
+	if err != nil || object == "" || isHosts([]byte(object+"\n")) {
+		return nil, err
+	}
+	return []string{object}, nil
+}
+
+// refAt splits the path of a file that holds local refs into its repository and its name there.
+func refAt(p tree.Path) (dir tree.Path, name string, ok bool) {
+	gitDir, ok := tree.GitDirOf(p)
+	if !ok {
+		return "", "", false
+	}
+	if at := strings.Index(string(p[len(gitDir):]), "/refs/"); at >= 0 {
+		dir = p[:len(gitDir)+at]
+		name = string(p[len(dir)+1:])
+		return dir, name, !strings.HasPrefix(name, "refs/remotes/")
+	}
+	return p.Dir(), p.Base(), p.Base() == "HEAD" || p.Base() == "packed-refs"
+}

@@ -1,0 +1,115 @@
+package gitdir
+
+import (
+	"bytes"
+	"context"
+	"io/fs"
+	"regexp"
+	"strings"
+	"sync"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+const maxConfigBytes = 16 << 20
+
+// Scrubbed returns trees in which a repository's config reads without its credentials. It keeps
+// its length, so that its size and stamp stay true.
+func Scrubbed(trees fsbridge.Trees) fsbridge.Trees { return scrubbedTrees{trees} }
+
+type scrubbedTrees struct{ fsbridge.Trees }
+
+func (t scrubbedTrees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
+	opened, err := t.Trees.Open(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	return scrubbedFS{opened}, nil
+}
+
+type scrubbedFS struct{ fsbridge.FS }
+
+func (s scrubbedFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm fs.FileMode) (fsbridge.File, error) {
+	file, err := s.FS.Open(ctx, p, flags, perm)
+	if err != nil || !IsConfig(p) {
+		return file, err
+	}
+	text, err := fsbridge.ReadFile(ctx, s.FS, p, maxConfigBytes)
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return scrubbedFile{file, bytes.NewReader(scrub(text))}, nil
+}
+
+type scrubbedFile struct {
+	fsbridge.File
+	text *bytes.Reader
+}
+
+func (f scrubbedFile) ReadAt(_ context.Context, buf []byte, offset int64) (int, error) {
+	return f.text.ReadAt(buf, offset)
+}
+
+// IsConfig reports whether p is the config of a repository or of one of its submodules.
+func IsConfig(p tree.Path) bool {
+	if name := p.Base(); name != "config" && name != "config.worktree" {
+		return false
+	}
+	gitDir, ok := tree.GitDirOf(p)
+	return ok && !strings.Contains(string(p[len(gitDir):]), "/refs/")
+}
+
+var patterns = sync.OnceValue(func() (p struct{ header, setting, wanted, secret *regexp.Regexp }) {
+	p.header = regexp.MustCompile(`^(?:\x{FEFF})?\s*\[([\w-]+)(?:[^\]"]|"(?:\\.|[^"\\])*")*\]`)
+	p.setting = regexp.MustCompile(`^\s*([\w-]+)(?:\\(?s:.)|"(?:\\(?s:.)|[^"\\])*"|[^#;"\\\r\n])*`)
+	// Only what describes the repository goes in. Any other setting may hold a token or a command.
+	p.wanted = regexp.MustCompile(`^(extensions\..*|user\.(name|email)|init\.defaultbranch|index\.(sparse|version)` +
+		`|core\.(repositoryformatversion|filemode|bare|logallrefupdates|symlinks|autocrlf|eol|safecrlf|worktree|sparsecheckout.*|splitindex)` +
+		`|remote\.(url|pushurl|fetch|push|tagopt|promisor|partialclonefilter|pushdefault)` +
+		`|branch\.(remote|pushremote|merge|rebase)|submodule\.(url|active|branch|ignore)|pull\.(rebase|ff)|push\.default)$`)
+	// A URL's query, and its login unless that is a bare name for SSH.
+	p.secret = regexp.MustCompile(`(?i)((?:https?|ftps?)://)[^/\s"]*@|(://)[^/\s":]*:[^/\s"]*@|\?[^\s"]*`)
+	return p
+})
+
+// scrub keeps a config's harmless settings, and pads the rest with newlines.
+func scrub(text []byte) []byte {
+	p := patterns()
+	var kept []byte
+	section := ""
+	for rest := text; len(rest) > 0; {
+		line := rest[:logicalLine(rest)]
+		rest = rest[len(line):]
+		var out []byte
+		if header := p.header.FindSubmatch(line); header != nil {
+			section, line = strings.ToLower(string(header[1])), line[len(header[0]):]
+			if !bytes.ContainsAny(header[0], "@:") || section == "branch" || section == "submodule" && !bytes.Contains(header[0], []byte("://")) {
+				out = header[0]
+			} else {
+				section = ""
+			}
+		}
+		if setting := p.setting.FindSubmatch(line); setting != nil && p.wanted.MatchString(section+"."+strings.ToLower(string(setting[1]))) {
+			joined := bytes.ReplaceAll(bytes.ReplaceAll(setting[0], []byte("\\\r\n"), nil), []byte("\\\n"), nil)
+			out = append(out[:len(out):len(out)], p.secret.ReplaceAll(joined, []byte("$1$2"))...)
+		}
+		if len(out) > 0 {
+			kept = append(append(kept, out...), '\n')
+		}
+	}
+	return append(kept, bytes.Repeat([]byte("\n"), max(len(text)-len(kept), 0))...)[:len(text)]
+}
+
+// logicalLine returns the length of text's first line, with those that backslashes join to it.
+func logicalLine(text []byte) (length int) {
+	for line := range bytes.Lines(text) {
+		length += len(line)
+		body := bytes.TrimRight(line, "\r\n")
+		if backslashes := len(body) - len(bytes.TrimRight(body, `\`)); backslashes%2 == 0 {
+			break
+		}
+	}
+	return length
+}

@@ -1,0 +1,85 @@
+// Package ignore decides which paths the mirror does not see. The host gathers the [Rules] and
+// sends them to the guest, so both ends agree and the sandbox has no say.
+package ignore
+
+import (
+	"strings"
+
+	"github.com/git-pkgs/gitignore"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+// Rules are plain data.
+type Rules struct {
+	// Lists each hold files in gitignore syntax, outer ones first. A negation reaches no further
+	// than its own list.
+	Lists [][]File
+	// Paths are left out with all that is below them, in any letter case.
+	Paths []tree.Path
+}
+
+// A File is patterns, and the directory that they apply in.
+type File struct {
+	Dir  tree.Path
+	Text string
+	// Git marks one of git's own files, which cannot hide the repository itself.
+	Git bool
+}
+
+// A Filter applies Rules. It is safe for concurrent use, but for Add.
+type Filter struct {
+	lists []list
+	paths []tree.Path
+}
+
+type list struct {
+	*gitignore.Matcher
+	git bool
+}
+
+// Compile prepares r.
+func (r Rules) Compile() *Filter {
+	f := &Filter{paths: r.Paths}
+	for _, files := range r.Lists {
+		f.lists = append(f.lists, list{Matcher: gitignore.New("")})
+		for _, file := range files {
+			f.Add(file)
+		}
+	}
+	return f
+}
+
+// Add extends the last list.
+func (f *Filter) Add(file File) {
+	last := &f.lists[len(f.lists)-1]
+	last.AddPatterns([]byte(file.Text), string(file.Dir))
+	last.git = file.Git
+}
+
+// Ignores reports whether p is left out, for itself or for a directory above it.
+func (f *Filter) Ignores(p tree.Path, isDir bool) bool {
+	if fsbridge.IsTemp(p.Base()) || strings.Contains(string(p), string(tree.Image)) {
+		return true
+	}
+	for _, out := range f.paths {
+		if n := len(out); (len(p) == n || len(p) > n && p[n] == '/') && strings.EqualFold(string(p[:n]), string(out)) {
+			return true
+		}
+	}
+	// Patterns such as "logs" or "*.pack" are not meant for a repository's insides.
+	gitDir, inside := tree.GitDirOf(p)
+	for _, list := range f.lists {
+		at := p
+		if inside && list.git {
+			at = gitDir.Dir()
+		} else if inside {
+			at = gitDir
+		}
+		if at != fsbridge.Root && list.MatchPath(string(at), isDir || at != p) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,257 @@
+// Package journal stores the base of a mirror, the state on which its sides last agreed, and each
+// side's index.
+//
+// A base that is behind only repeats work, but one that is ahead of the disk would make a file that
+// a power cut emptied look edited. So a change is recorded after it is made, and at first only for
+// this boot of the machine. Once the files that it names are synced, in the background, a further
+// record makes it count for good. A turn thus waits for no fsync.
+package journal
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/record"
+	"clawbridge/sync/tree"
+)
+
+const (
+	format     record.Format[note] = "journal 1"
+	file       tree.Path           = "journal"
+	syncDelay                      = time.Second
+	closeLimit                     = 2 * time.Second
+)
+
+// A Header says what a base is about.
+type Header struct {
+	// Sandbox identifies one incarnation of the sandbox; "" before the first seed.
+	Sandbox string
+	// Source is the host's directory.
+	Source string
+	// Created means that we seeded the sandbox, rather than adopted it.
+	Created bool
+	// Whole means that the seed was published.
+	Whole bool
+}
+
+// A note is one record of the file.
+type note struct {
+	Header *Header `cbor:",omitempty"`
+	Rows   []row   `cbor:",omitempty"`
+	// Boot, if set, is the only boot in which Rows count, until a later note says otherwise.
+	Boot string `cbor:",omitempty"`
+	// Durable says that this many notes from the file's start count for good.
+	Durable int `cbor:",omitempty"`
+}
+
+// A Journal is the base and its file. It is for one goroutine at a time.
+type Journal struct {
+	Header Header
+	// Base is changed only through Record and Reset.
+	Base *tree.Tree
+
+	dir       fsbridge.FS
+	boot      string
+	workspace func(context.Context) (fsbridge.FS, error)
+	rows      int
+
+	background context.Context
+	stop       context.CancelFunc
+	syncing    sync.Mutex // held through a checkpoint
+	mu         sync.Mutex
+	log        *record.Log[note]
+	notes      int
+	durable    int
+	unsynced   tree.Set
+	timer      *time.Timer
+}
+
+// Open reads the journal in dir, if there is one. boot is [Boot]'s answer, and workspace opens the
+// host's directory.
+func Open(ctx context.Context, dir fsbridge.FS, boot string, workspace func(context.Context) (fsbridge.FS, error)) (*Journal, error) {
+	notes, size, err := format.Read(ctx, dir, file)
+	if err != nil && !fsbridge.IsAbsent(err) {
+		return nil, err
+	}
+	j := &Journal{Base: &tree.Tree{}, dir: dir, boot: boot, workspace: workspace, notes: len(notes), unsynced: tree.Set{}}
+	j.background, j.stop = context.WithCancel(context.WithoutCancel(ctx))
+	for _, n := range notes {
+		j.durable = max(j.durable, n.Durable)
+	}
+	for i, n := range notes {
+		if n.Header != nil {
+			j.Header = *n.Header
+		}
+		if pending := n.Boot != "" && i >= j.durable; pending && n.Boot != boot {
+			return j, j.Reset(ctx, j.Header, j.Base)
+		} else if pending {
+			j.awaitSync(n.Rows)
+		}
+		enter(j.Base, n.Rows)
+		j.rows += len(n.Rows)
+	}
+	j.log, err = format.Open(ctx, dir, file, size, 0)
+	return j, err
+}
+
+// Reset replaces the whole base, whose files are already on the host's disk.
+func (j *Journal) Reset(ctx context.Context, header Header, base *tree.Tree) error {
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	notes := []note{{Header: &header}}
+	for _, rows := range record.Groups(rowsOf(base)) {
+		notes = append(notes, note{Rows: rows})
+	}
+	if err := format.Write(ctx, j.dir, file, fsbridge.ReplaceOptions{Durable: true}, notes...); err != nil {
+		return err
+	}
+	info, err := j.dir.Stat(ctx, file)
+	if err != nil {
+		return err
+	}
+	log, err := format.Open(ctx, j.dir, file, info.Size, 0)
+	if err != nil {
+		return err
+	}
+	if j.log != nil {
+		j.log.Close()
+	}
+	j.Header, j.Base, j.rows, j.log = header, base, base.Len(), log
+	j.notes, j.durable, j.unsynced = len(notes), len(notes), tree.Set{}
+	return nil
+}
+
+// SetHeader keeps the base.
+func (j *Journal) SetHeader(ctx context.Context, header Header) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err := j.log.Append(ctx, note{Header: &header}); err != nil {
+		return err
+	}
+	j.Header, j.notes = header, j.notes+1
+	j.checkpointSoon()
+	return nil
+}
+
+// Record sets each change's Want in the base.
+func (j *Journal) Record(ctx context.Context, changes []tree.Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	if j.wasteful() {
+		if err := j.Reset(ctx, j.Header, j.Base); err != nil {
+			return err
+		}
+	}
+	rows := make([]row, len(changes))
+	for i, c := range changes {
+		rows[i] = rowOf(c.Path, c.Want)
+		j.Base.Set(c.Path, c.Want)
+	}
+	var notes []note
+	for _, group := range record.Groups(rows) {
+		notes = append(notes, note{Rows: group, Boot: j.boot})
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err := j.log.Append(ctx, notes...); err != nil {
+		return err
+	}
+	j.notes, j.rows = j.notes+len(notes), j.rows+len(rows)
+	j.awaitSync(rows)
+	j.checkpointSoon()
+	return nil
+}
+
+func (j *Journal) checkpointSoon() {
+	if j.timer == nil {
+		j.timer = time.AfterFunc(syncDelay, func() { _ = j.checkpoint(j.background) }) // the next one tries again
+	}
+}
+
+// wasteful reports whether the file is mostly rows that later ones replaced, and can be rewritten.
+func (j *Journal) wasteful() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.rows > 2*j.Base.Len()+10_000 && j.durable == j.notes
+}
+
+func (j *Journal) awaitSync(rows []row) {
+	for _, r := range rows {
+		if r.FromSandbox || r.Entry == nil {
+			j.unsynced.Add(r.Path.Dir())
+		}
+		if r.FromSandbox && r.Entry.Is(tree.File) {
+			j.unsynced.Add(r.Path)
+		}
+	}
+}
+
+// checkpoint syncs what the notes so far speak of, and then makes them count for good.
+func (j *Journal) checkpoint(ctx context.Context) error {
+	j.syncing.Lock()
+	defer j.syncing.Unlock()
+	j.mu.Lock()
+	paths, notes, due := j.unsynced, j.notes, j.durable < j.notes
+	j.unsynced, j.timer = tree.Set{}, nil
+	j.mu.Unlock()
+	if !due {
+		return nil
+	}
+	err := j.syncFiles(ctx, paths)
+	j.mu.Lock()
+	for p := range paths {
+		j.unsynced.Add(p)
+	}
+	if err == nil {
+		if err = j.log.Append(ctx, note{Durable: notes}); err == nil {
+			if j.durable = notes; j.notes == notes {
+				j.durable++
+			}
+			j.notes++
+		}
+	}
+	j.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return j.log.Sync(ctx)
+}
+
+// syncFiles takes from paths those that it has synced.
+func (j *Journal) syncFiles(ctx context.Context, paths tree.Set) error {
+	workspace, err := j.workspace(ctx)
+	if err != nil {
+		return err
+	}
+	defer workspace.Close()
+	for p := range paths {
+		if file, err := workspace.Open(ctx, p, fsbridge.Read, 0); err != nil {
+			_ = workspace.SyncDir(ctx, p) // if it is neither, it has changed again since
+		} else if err := errors.Join(file.Sync(ctx), file.Close()); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		delete(paths, p)
+	}
+	return nil
+}
+
+// Close syncs for a short while. What it does not get to is synced after the next Open.
+func (j *Journal) Close() error {
+	j.stop()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(j.background), closeLimit)
+	defer cancel()
+	_ = j.checkpoint(ctx) // the notes still count in this boot
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.durable = j.notes // leaves a late timer nothing to do
+	return j.log.Close()
+}

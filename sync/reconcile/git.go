@@ -1,0 +1,122 @@
+package reconcile
+
+import (
+	"slices"
+	"strings"
+
+	"clawbridge/sync/tree"
+)
+
+// visitGit plans for a .git directory that the host has or had. It flows one way: the host's
+// changes go in, and the sandbox's stay where they are until the host changes the same file.
+func (r *planner) visitGit(gitDir tree.Path) {
+	base, local, remote := r.Base.Get(gitDir), r.Local.Get(gitDir), r.Remote.Get(gitDir)
+	switch {
+	case local == nil:
+		r.removeGit(gitDir)
+	case base != nil && !remote.Is(tree.Dir):
+		r.skip(gitDir, "the sandbox removed it, and `sync` sends it again")
+	default:
+		moved := r.headMoved(gitDir)
+		r.flowIn(gitDir, gitDir, moved)
+	}
+}
+
+// headMoved returns the files that must go in together, if the host's checkout is on another
+// commit: an index from one commit under the HEAD of another would stage a revert.
+func (r *planner) headMoved(gitDir tree.Path) []tree.Path {
+	unit := []tree.Path{gitDir.Join("HEAD")}
+	if r.Branch != nil {
+		if branch := r.Branch(gitDir); branch != "" {
+			unit = append(unit, gitDir.Join(branch))
+		}
+	}
+	if !slices.ContainsFunc(unit, func(p tree.Path) bool {
+		return r.Local.Get(p) != nil && !tree.SameContent(r.Base.Get(p), r.Local.Get(p))
+	}) {
+		return nil
+	}
+	return append(unit, gitDir.Join("index"))
+}
+
+func (r *planner) flowIn(gitDir, p tree.Path, moved []tree.Path) {
+	base, local, remote := r.Base.Get(p), r.Local.Get(p), r.Remote.Get(p)
+	inside := strings.TrimPrefix(string(p), string(gitDir))
+	hostChanged, sandboxChanged := !tree.SameContent(base, local), !tree.SameContent(base, remote)
+	switch {
+	case local.Is(tree.Other):
+		r.Skipped = append(r.Skipped, Skip{p, local.Target, true})
+		return
+	case tree.SameContent(local, remote):
+		if hostChanged {
+			r.agree(p, local)
+		}
+	case local != nil && slices.Contains(moved, p):
+		r.replace(p, base, local)
+	case !hostChanged:
+		if remote != nil && (remote.Kind != tree.Dir) && obeyed(inside) && !strings.HasSuffix(inside, ".sample") {
+			r.skip(p, "git reads its settings and hooks from there")
+		}
+	case local == nil && (sandboxChanged || base.Kind == tree.Dir || strings.Contains(inside, "/objects/") || strings.Contains(inside, "/reftable/")):
+		// The sandbox's commits may need an object that the host has pruned.
+		r.forget(gitDir, p)
+		return
+	case strings.HasSuffix(inside, "/reftable/tables.list") && sandboxChanged && remote != nil:
+		r.skip(p, "both sides have moved refs, which a reftable cannot keep apart")
+	case inside == "/index" && sandboxChanged && remote != nil:
+		r.agree(p, local) // a mere `git status` rewrites it, on either side
+	default:
+		r.replace(p, base, local)
+	}
+	for _, name := range tree.Names(p, r.Local, r.Remote, r.Base) {
+		r.flowIn(gitDir, p.Join(tree.Path(name)), moved)
+	}
+}
+
+// replace sends local whatever the sandbox has. By Was it can tell its own refs from the host's.
+func (r *planner) replace(p tree.Path, base, local *tree.Entry) {
+	if tree.SameContent(base, local) {
+		base = nil
+	}
+	r.send(p, base, local)
+}
+
+// forget drops p from the base, and deletes only the host's refs below it.
+func (r *planner) forget(gitDir, p tree.Path) {
+	r.agree(p, nil)
+	for below, base := range r.Base.Below(p) {
+		if base.Kind == tree.File && below.Within(gitDir.Join("refs")) && tree.SameContent(base, r.Remote.Get(below)) {
+			r.send(below, base, nil)
+		}
+	}
+}
+
+// obeyed reports whether a path inside .git is one through which git can be made to run a program.
+func obeyed(inside string) bool {
+	if strings.Contains(inside, "/refs/") {
+		return false
+	}
+	return strings.Contains(inside, "/hooks") || strings.Contains(inside, "/config") || strings.HasSuffix(inside, "/commondir")
+}
+
+// removeGit follows the host in removing a repository, unless the sandbox has worked in its copy.
+func (r *planner) removeGit(gitDir tree.Path) {
+	remote := r.Remote.Get(gitDir)
+	var removals []tree.Change
+	worked := !remote.Is(tree.Dir)
+	for p, e := range r.Remote.Below(gitDir) {
+		inside := strings.TrimPrefix(string(p), string(gitDir))
+		isRef := strings.Contains(inside, "/refs/") || p.Base() == "HEAD" || p.Base() == "packed-refs"
+		worked = worked || e.Kind == tree.Other || isRef && e.Kind == tree.File && !tree.SameContent(e, r.Base.Get(p))
+		removals = append(removals, tree.Change{Path: p, Was: e})
+	}
+	if !worked {
+		r.ToRemote = append(r.ToRemote, removals...)
+		r.send(gitDir, remote, nil)
+		return
+	}
+	r.agree(gitDir, nil)
+	if remote != nil {
+		r.skip(gitDir, "the sandbox has worked in this repository")
+	}
+}

@@ -1,0 +1,249 @@
+// Package reconcile decides what each side of a mirror has to do. It does no I/O.
+//
+// Each side is compared with the base, the state on which they last agreed. What only one side
+// changed goes to the other. An edit beats a delete. Where both changed a path, the host's version
+// goes to the sandbox as a change whose Was does not hold there, which makes the sandbox move its
+// own version aside; that copy then comes home like any new file.
+package reconcile
+
+import (
+	"slices"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+// State is what a decision is made from. Local is the host, and Remote the sandbox.
+type State struct {
+	Base, Local, Remote *tree.Tree
+	// Stays says why a change must not be made on the host, or "". Nil allows all.
+	Stays func(tree.Change) string
+	// Own lists what the sandbox held before its seed.
+	Own tree.Set
+	// Branch returns the file of the branch that is checked out in one of the host's .git
+	// directories, such as refs/heads/main, or "". Nil knows of none.
+	Branch func(gitDir tree.Path) tree.Path
+}
+
+// A Plan is what to do. Its lists are sorted.
+type Plan struct {
+	// Roots are the paths that were considered, each with all below it.
+	Roots []tree.Path
+	// Agreed changes only the base. It has to be on record before the rest starts.
+	Agreed            []tree.Change
+	ToLocal, ToRemote []tree.Change
+	// Conflicts are the paths in ToRemote that both sides changed.
+	Conflicts []tree.Path
+	Skipped   []Skip
+}
+
+// A Skip is a path on which the sides stay different.
+type Skip struct {
+	Path   tree.Path
+	Reason string
+	// Local means that it is the host's version that does not travel.
+	Local bool
+}
+
+// Reconcile plans for the dirty paths and all below them.
+func Reconcile(state State, dirty tree.Set) Plan {
+	r := &planner{State: state}
+	roots := tree.Set{}
+	for p := range dirty {
+		roots.Add(r.widen(p))
+	}
+	r.Roots = roots.Outermost()
+	for _, p := range r.Roots {
+		r.visit(p)
+	}
+	for _, changes := range [][]tree.Change{r.Agreed, r.ToLocal, r.ToRemote} {
+		slices.SortStableFunc(changes, tree.ByPath)
+	}
+	slices.Sort(r.Conflicts)
+	slices.SortFunc(r.Skipped, func(a, b Skip) int { return strings.Compare(string(a.Path), string(b.Path)) })
+	return r.Plan
+}
+
+type planner struct {
+	State
+	Plan
+}
+
+// widen returns the path whose fate decides p's: p itself if both sides have its directory.
+func (r *planner) widen(p tree.Path) tree.Path {
+	if gitDir, ok := tree.GitDirOf(p); ok {
+		p = gitDir
+	}
+	for !r.Local.HasDir(p.Dir()) || !r.Remote.HasDir(p.Dir()) {
+		p = p.Dir()
+	}
+	return p
+}
+
+func (r *planner) visitChildren(dir tree.Path) {
+	for _, name := range tree.Names(dir, r.Local, r.Remote, r.Base) {
+		r.visit(dir.Join(tree.Path(name)))
+	}
+}
+
+func (r *planner) visit(p tree.Path) {
+	base, local, remote := r.Base.Get(p), r.Local.Get(p), r.Remote.Get(p)
+	if remote != nil && remote.SetID {
+		r.skip(p, "its setuid or setgid bit stays in the sandbox")
+	}
+	switch {
+	case p == fsbridge.Root:
+		r.visitChildren(p)
+	case local.Is(tree.Other):
+		r.Skipped = append(r.Skipped, Skip{p, local.Target, true})
+	case remote.Is(tree.Other):
+		if local != nil || !r.Own.Has(p) {
+			r.skip(p, remote.Target)
+		}
+	case p.Base() == ".git" && (local.Is(tree.Dir) || local == nil && base.Is(tree.Dir)):
+		r.visitGit(p)
+	case tree.SameContent(local, remote):
+		r.settleMode(p, base, local, remote)
+		if local.Is(tree.Dir) {
+			r.visitChildren(p)
+		}
+	case !local.Is(tree.Dir) && !remote.Is(tree.Dir):
+		r.visitLeaf(p, base, local, remote)
+	case base.Is(tree.Dir):
+		r.visitRemovedDir(p, local, remote)
+	default:
+		r.visitNewDir(p, base, local, remote)
+	}
+}
+
+func (r *planner) settleMode(p tree.Path, base, local, remote *tree.Entry) {
+	switch {
+	case tree.Same(local, remote):
+		if !tree.Same(base, local) {
+			r.agree(p, local)
+		}
+	case base.Is(local.Kind) && base.Mode == local.Mode:
+		r.bringHome(p, local, remote)
+	default:
+		r.send(p, remote, local)
+	}
+}
+
+func (r *planner) visitLeaf(p tree.Path, base, local, remote *tree.Entry) {
+	switch {
+	case base == nil && local == nil && r.Own.Has(p):
+	case tree.Same(local, base), local == nil && !tree.Same(remote, base):
+		r.bringHome(p, local, remote)
+	case tree.Same(remote, base), remote == nil:
+		r.send(p, remote, local)
+	// A new mode gives way to new content, since no work is lost by it.
+	case tree.SameContent(local, base):
+		r.bringHome(p, local, remote)
+	case tree.SameContent(remote, base):
+		r.send(p, remote, local)
+	default:
+		r.conflict(p)
+	}
+}
+
+// visitNewDir handles a directory that one side made, where the other has a leaf or nothing.
+func (r *planner) visitNewDir(p tree.Path, base, local, remote *tree.Entry) {
+	leaf := local
+	if local.Is(tree.Dir) {
+		leaf = remote
+	}
+	switch {
+	case leaf != nil && !tree.Same(leaf, base):
+		r.conflict(p)
+	case local.Is(tree.Dir):
+		r.send(p, remote, local)
+		r.visitChildren(p)
+	case base == nil && r.Own.Has(p):
+		// It comes home only to hold something new.
+		first := len(r.ToLocal)
+		r.visitChildren(p)
+		if len(r.ToLocal) > first {
+			r.bringHomeAround(p, remote, first)
+		}
+	case r.bringHome(p, local, remote):
+		r.visitChildren(p)
+	}
+}
+
+// visitRemovedDir handles a directory that one side removed or replaced, and the other still has.
+func (r *planner) visitRemovedDir(p tree.Path, local, remote *tree.Entry) {
+	keeper, toKeeper, toRemover, replacement := r.Local, &r.ToLocal, &r.ToRemote, remote
+	if remote.Is(tree.Dir) {
+		keeper, toKeeper, toRemover, replacement = r.Remote, &r.ToRemote, &r.ToLocal, local
+	}
+	before, keeperHad, removerHad := r.Plan, len(*toKeeper), len(*toRemover)
+	r.visitChildren(p)
+	revived, left := len(*toRemover) > removerHad, len(keeper.Children(p))
+	for _, c := range (*toKeeper)[keeperHad:] {
+		if c.Want == nil && c.Path.Dir() == p {
+			left--
+		}
+	}
+	switch onHost := keeper == r.Local; {
+	case left > 0 && replacement != nil:
+		r.Plan = before
+		r.conflict(p)
+	case revived && onHost:
+		r.send(p, nil, local)
+	case revived:
+		r.bringHomeAround(p, remote, removerHad)
+	case left > 0: // it stays for the sake of what was skipped
+	case onHost:
+		r.bringHome(p, local, replacement)
+	default:
+		r.send(p, remote, replacement)
+	}
+}
+
+// bringHomeAround adds the directory that the changes from first on need, or withdraws them.
+func (r *planner) bringHomeAround(p tree.Path, dir *tree.Entry, first int) {
+	if !r.bringHome(p, nil, dir) {
+		r.ToLocal = r.ToLocal[:first]
+	}
+}
+
+func (r *planner) conflict(p tree.Path) {
+	r.Conflicts = append(r.Conflicts, p)
+	base, local := r.Base.Get(p), r.Local.Get(p)
+	if base != nil && (base.Kind == tree.Dir || base.Kind != local.Kind) {
+		// Were it kept, a crash halfway would make what is not yet sent look deleted.
+		r.agree(p, nil)
+		base = nil
+	}
+	r.send(p, base, local)
+	for below, e := range r.Local.Below(p) {
+		if e.Kind != tree.Other {
+			r.send(below, nil, e)
+		}
+	}
+}
+
+func (r *planner) bringHome(p tree.Path, was, want *tree.Entry) bool {
+	c := tree.Change{Path: p, Was: was, Want: want}
+	if r.Stays != nil {
+		if reason := r.Stays(c); reason != "" {
+			r.skip(p, reason)
+			return false
+		}
+	}
+	r.ToLocal = append(r.ToLocal, c)
+	return true
+}
+
+func (r *planner) send(p tree.Path, was, want *tree.Entry) {
+	r.ToRemote = append(r.ToRemote, tree.Change{Path: p, Was: was, Want: want})
+}
+
+func (r *planner) agree(p tree.Path, e *tree.Entry) {
+	r.Agreed = append(r.Agreed, tree.Change{Path: p, Want: e})
+}
+
+func (r *planner) skip(p tree.Path, reason string) {
+	r.Skipped = append(r.Skipped, Skip{Path: p, Reason: reason})
+}

@@ -1,0 +1,88 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/gitdir"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// in serves a method whose request is a directory.
+func (s *server) in(serve func(context.Context, fsbridge.FS, *wire.Stream) error) func(context.Context, string, *wire.Stream) error {
+	return func(ctx context.Context, name string, stream *wire.Stream) error {
+		dir, err := s.trees.Open(ctx, name)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		return serve(ctx, dir, stream)
+	}
+}
+
+func sign(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
+	items, err := transfer.RecvList[transfer.Item](stream)
+	if err != nil {
+		return err
+	}
+	transfer.SignAll(ctx, dir, items)
+	return transfer.SendList(stream, items)
+}
+
+func fetch(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
+	root, err := dir.Stat(ctx, fsbridge.Root)
+	if err != nil {
+		return err
+	}
+	items, err := transfer.RecvList[transfer.Item](stream)
+	if err != nil {
+		return err
+	}
+	return transfer.Sender{FS: dir, Workers: parallel.Workers(root)}.Send(ctx, stream, items)
+}
+
+func listRefs(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
+	refs, err := gitdir.Refs(ctx, dir, fsbridge.Root)
+	if err != nil {
+		return err
+	}
+	return transfer.SendList(stream, refs)
+}
+
+// receive applies changes whose contents are next on stream.
+func receive(ctx context.Context, stream *wire.Stream, applier apply.Applier, changes []tree.Change) ([]apply.Result, []Outcome, error) {
+	receiver := transfer.NewReceiver(ctx, stream, applier.FS)
+	results, err := applier.Apply(ctx, changes, receiver.Content)
+	var outcomes []Outcome
+	for i, result := range results {
+		if result.Err != nil || result.Aside != "" {
+			outcomes = append(outcomes, Outcome{i, result.Aside, wire.ErrorOf(result.Err)})
+		}
+	}
+	if finished := receiver.Finish(); err == nil {
+		err = finished
+	}
+	return results, outcomes, err
+}
+
+// Passing reports whether a change failed only because a file was being changed meanwhile.
+func Passing(err error) bool {
+	return errors.Is(err, apply.ErrStale) || errors.Is(err, apply.ErrContent)
+}
+
+// asideFor names the place of what is in the way of the host's version. own lists what the
+// sandbox's image held.
+func asideFor(own tree.Set, c tree.Change, attempt int) tree.Path {
+	if _, inGit := tree.GitDirOf(c.Path); inGit && c.Want != nil && c.Want.Kind != tree.Dir && !own.Has(c.Path) {
+		return "" // it flows one way, and the commits are kept
+	}
+	if c.Was == nil && own.Has(c.Path) {
+		return tree.Image.Beside(c.Path, attempt)
+	}
+	return tree.Conflict.Beside(c.Path, attempt)
+}

@@ -1,0 +1,337 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/gitdir"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/scan"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// A report brings along the contents of files up to inlineFile, and InlineBytes of them in all.
+// Beyond that, the round trip that fetches them is a small part of their time on the link.
+const (
+	inlineFile  = 1 << 20
+	InlineBytes = 8 << 20
+)
+
+var errEnded = fault.Unavailable.Errorf("the mirror broke off before the workspace's latest changes reached the sandbox, so nothing was run")
+
+// A feed is the sandbox's end of one mirror.
+type feed struct {
+	*server
+	FeedRequest
+	ctx    context.Context
+	ended  <-chan struct{}
+	stream *wire.Stream
+
+	mu       sync.Mutex
+	moved    chan struct{} // closed, and replaced, when any of the rest changes
+	index    *scan.Index   // nil until an Opening, and once the workspace is gone
+	own      tree.Set
+	obeyed   uint64
+	reported uint64
+	paused   bool
+	watching bool
+	calls    []context.Context // those that are running
+	call     uint64
+}
+
+var _ order.Feed = (*feed)(nil)
+
+func (s *server) feed(ctx context.Context, request FeedRequest, stream *wire.Stream) error {
+	ctx, cancel := context.WithCancel(ctx)
+	f := &feed{server: s, FeedRequest: request, ctx: ctx, ended: ctx.Done(), stream: stream, moved: make(chan struct{}), paused: true}
+	var watcher sync.WaitGroup
+	watcher.Go(f.watch)
+	defer f.close()
+	defer watcher.Wait()
+	defer cancel()
+	defer s.feeds.Add(request.Name, f)()
+	for {
+		var o Order
+		if err := stream.Recv(&o); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := f.obey(o); err != nil {
+			return err
+		}
+	}
+}
+
+func (f *feed) close() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ctx = context.WithoutCancel(f.ctx)
+	if f.index != nil {
+		if state, err := f.trees.Open(f.ctx, f.Place.State); err == nil {
+			defer state.Close()
+			_ = f.index.Save(f.ctx, state, indexFile) // it only saves reading
+		}
+	}
+	f.dropIndex()
+}
+
+func (f *feed) dropIndex() {
+	if f.index != nil {
+		f.index.Close()
+		f.index = nil
+	}
+}
+
+func (f *feed) obey(o Order) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	report := &Report{Ack: o.Seq}
+	look := o.Report || o.Rescan
+	switch {
+	case o.Open != nil:
+		err = f.open(o.Open, report)
+	case o.Push:
+		err = f.push(report)
+		look = look || len(report.Outcomes) > 0
+	}
+	if err == nil && f.index != nil && look {
+		if o.Rescan {
+			f.index.Suspect(fsbridge.Root)
+		}
+		err = f.look(report)
+	}
+	if err != nil {
+		return err
+	}
+	f.obeyed, f.paused, f.watching = o.Seq, false, o.Watch
+	return f.send(report)
+}
+
+func (f *feed) open(opening *Opening, report *Report) error {
+	known, err := f.knownTree()
+	if err != nil {
+		return err
+	}
+	f.dropIndex()
+	marker, err := f.readMarker(f.ctx, f.Place)
+	if err != nil {
+		return err
+	}
+	f.own = nil
+	if marker != nil {
+		f.own = tree.SetOf(marker.Own...)
+	}
+	f.index, err = scan.Open(f.ctx, f.trees, f.Place.Workspace, scan.Options{Ignores: opening.Rules.Compile().Ignores, Known: known, Watch: f.Lasting})
+	if err != nil {
+		return err
+	}
+	if _, err := f.index.Refresh(f.ctx); err != nil {
+		return err
+	}
+	report.Digest, report.Paused = f.index.Tree.Digest(), true
+	report.Updates = listing(f.index.Tree, func(p tree.Path, e *tree.Entry) bool { return e.SetID || !report.Digest.Agrees(opening.Base, p) })
+	return nil
+}
+
+func (f *feed) knownTree() (*tree.Tree, error) {
+	if f.index != nil {
+		return f.index.Tree, nil
+	}
+	state, err := f.trees.Open(f.ctx, f.Place.State)
+	if err != nil {
+		return nil, err
+	}
+	defer state.Close()
+	return journal.LoadIndex(f.ctx, state, indexFile)
+}
+
+func (f *feed) push(report *Report) error {
+	changes, err := transfer.RecvList[tree.Change](f.stream)
+	if err != nil {
+		return err
+	}
+	if f.index == nil {
+		return skip(f.ctx, f.stream, changes)
+	}
+	if err := gitdir.KeepCommits(f.ctx, f.index.FS, changes); err != nil {
+		return err
+	}
+	applier := apply.Applier{FS: f.index.FS, Workers: f.index.Workers, Known: f.index.Tree}
+	applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(f.own, c, attempt) }
+	results, outcomes, err := receive(f.ctx, f.stream, applier, changes)
+	report.Outcomes = outcomes
+	for i, result := range results {
+		if result.Err == nil {
+			f.index.Enter(changes[i].Path, result.Entry)
+		} else {
+			f.index.Suspect(changes[i].Path)
+			report.Paused = report.Paused || Passing(result.Err)
+		}
+	}
+	return err
+}
+
+// skip reads past the contents of changes.
+func skip(ctx context.Context, stream *wire.Stream, changes []tree.Change) error {
+	items, _ := transfer.ItemsOf(changes)
+	receiver := transfer.NewReceiver(ctx, stream, nil)
+	for _, item := range items {
+		if err := receiver.Next(item); err != nil {
+			return err
+		}
+	}
+	return receiver.Finish()
+}
+
+// look adds the workspace's changes to report.
+func (f *feed) look(report *Report) error {
+	changes, err := f.index.Refresh(f.ctx)
+	if errors.Is(err, scan.ErrRootGone) {
+		f.dropIndex()
+		return nil
+	} else if err != nil || len(changes) == 0 {
+		return err
+	}
+	tree.FindMoves(changes)
+	sources := tree.Set{}
+	for _, c := range changes {
+		sources.Add(c.From)
+	}
+	var inline []int
+	room := int64(InlineBytes)
+	for i, c := range changes {
+		report.Updates = append(report.Updates, Update{Path: c.Path, Entry: c.Want, Moved: c.Drops() && sources.Has(c.Path)})
+		if _, inGit := tree.GitDirOf(c.Path); c.NeedsContent() && !inGit && c.Want.Size < min(inlineFile, room) {
+			inline, room = append(inline, i), room-c.Want.Size
+		}
+	}
+	parallel.Each(f.index.Workers, len(inline), func(i int) {
+		u := &report.Updates[inline[i]]
+		if file, err := f.index.FS.Open(f.ctx, u.Path, fsbridge.Read, 0); err == nil {
+			defer file.Close()
+			u.Content = make([]byte, u.Entry.Size)
+			_, _ = file.ReadAt(f.ctx, u.Content, 0) // the host checks it against the hash
+		}
+	})
+	// The host has to fill an emptied workspace again before anything runs in it.
+	report.Paused = report.Paused || f.index.Tree.Len() == 0 && !f.attended()
+	return nil
+}
+
+func (f *feed) attended() bool {
+	f.calls = slices.DeleteFunc(f.calls, func(call context.Context) bool { return call.Err() != nil })
+	return len(f.calls) > 0
+}
+
+func (f *feed) send(report *Report) error {
+	report.Gone, report.Call, report.Unattended = f.index == nil, f.call, !f.attended()
+	if f.index != nil && f.index.Blind() != nil {
+		report.Blind = f.index.Blind().Error()
+	}
+	report.Paused = report.Paused || report.Gone
+	f.paused = f.paused || report.Paused
+	f.reported++
+	close(f.moved)
+	f.moved = make(chan struct{})
+	return report.send(f.stream)
+}
+
+// reportNews sends a report if there is anything to say. A failure ends the feed.
+func (f *feed) reportNews() error {
+	if f.index == nil {
+		return nil
+	}
+	report := &Report{}
+	err := f.look(report)
+	if err == nil && (f.index == nil || len(report.Updates) > 0) {
+		err = f.send(report)
+	}
+	if err != nil {
+		f.stream.Abort(err)
+	}
+	return err
+}
+
+// Reach implements [order.Feed]. The call counts as running until Flush, or until ctx ends.
+func (f *feed) Reach(ctx context.Context, seq uint64) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for {
+		if f.obeyed >= seq && !f.paused && f.index != nil && !f.attended() {
+			// What happened before the first call is no call's doing.
+			if err := f.reportNews(); err != nil {
+				return err
+			}
+			f.call++
+		}
+		if f.obeyed >= seq && !f.paused && f.index != nil {
+			f.calls = append(f.calls, ctx)
+			return nil
+		}
+		moved := f.moved
+		f.mu.Unlock()
+		var err error
+		select {
+		case <-moved:
+		case <-f.ended:
+			err = errEnded
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if f.mu.Lock(); err != nil {
+			return err
+		}
+	}
+}
+
+// Flush implements [order.Feed].
+func (f *feed) Flush(ctx context.Context) (uint64, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	err := f.reportNews()
+	if at := slices.Index(f.calls, ctx); at >= 0 {
+		f.calls = slices.Delete(f.calls, at, at+1)
+	}
+	select {
+	case <-f.ended:
+		return 0, errEnded
+	default:
+		return f.reported, err
+	}
+}
+
+// watch reports changes as they happen, while the host wants that.
+func (f *feed) watch() {
+	for {
+		var changed <-chan struct{}
+		var rest time.Duration
+		f.mu.Lock()
+		moved := f.moved
+		if f.watching && f.index != nil {
+			changed, rest = f.index.Changed(), f.index.Rest()
+		}
+		f.mu.Unlock()
+		select {
+		case <-f.ended:
+			return
+		case <-moved:
+		case <-changed:
+			time.Sleep(rest)
+			f.mu.Lock()
+			_ = f.reportNews() // a failure ends the feed
+			f.mu.Unlock()
+		}
+	}
+}

@@ -1,0 +1,204 @@
+// Package replica is the sandbox's end of seeding and of the mirror, and the messages that the host
+// exchanges with it. It decides nothing: it lists, reports, and applies what it is sent.
+//
+// A mirror is one long stream, the feed. The host sends numbered [Order]s, one at a time, and each
+// is answered by a [Report]. Further reports come with the end of a call, and while watching. A
+// report brings small contents along; the host fetches the others if it wants them.
+package replica
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/ignore"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// A Place is a sandbox's directories, by their absolute paths there.
+type Place struct {
+	// Root, if set, holds all the others, and appears only when a seed is whole.
+	Root      string
+	Workspace string
+	// Agent, if set, gets a copy of the agent's real workspace.
+	Agent string
+	Home  string
+	State string
+}
+
+// The methods of a replica.
+var (
+	// Seed answers with a [SeedState] and the list of the sandbox's own paths. If a seed is needed,
+	// a listing of each of Dirs follows. The host then pushes to each, and gets a list of
+	// [Outcome]s for each, and a last SeedState.
+	Seed = wire.StreamMethod[SeedRequest]("sync.seed")
+	// Feed carries a mirror.
+	Feed = wire.StreamMethod[FeedRequest]("sync.feed")
+	// Sign takes a directory and a list of items, and returns the list with their signatures.
+	Sign = wire.StreamMethod[string]("sync.sign")
+	// Fetch takes a directory and a list of items, and returns their contents.
+	Fetch = wire.StreamMethod[string]("sync.fetch")
+	// Refs takes a repository's directory and returns a list of [gitdir.Ref].
+	Refs = wire.StreamMethod[string]("sync.refs")
+)
+
+// A SeedRequest asks whether a sandbox is seeded, and starts a seed if it is not.
+type SeedRequest struct {
+	Place Place
+	// ID names the sandbox if this seed is the one that makes it. With "", nothing is made.
+	ID string
+	// Patient leaves another seed that is under way alone, rather than take it for an abandoned one.
+	Patient bool
+	// Tolerant publishes the seed without the files that changed while they were sent.
+	Tolerant bool
+}
+
+// SeedState describes a sandbox.
+type SeedState struct {
+	Whole bool
+	// ID identifies this incarnation of a whole sandbox.
+	ID string
+	// Created means that a seed of ours made it.
+	Created bool
+	// Dirs are where the workspace, and then the agent's copy, are being built.
+	Dirs []string
+}
+
+// A FeedRequest opens a feed, which starts with an Order to Open.
+type FeedRequest struct {
+	Name  string
+	Place Place
+	// Lasting means that there will be more than a report or two, so that watching pays.
+	Lasting bool
+}
+
+// An Order is what the host asks on a feed. Unless its Report is Paused, calls may go ahead after it.
+type Order struct {
+	Seq uint64
+	// Open starts afresh: the report lists the sandbox's tree, but for what Base vouches for.
+	Open *Opening
+	// Push means that a list of changes and their contents follow.
+	Push bool
+	// Report asks for the sandbox's changes, and Rescan for finding them without the watcher.
+	Report, Rescan bool
+	// Watch asks from now on for a report whenever something changes.
+	Watch bool
+}
+
+// An Opening says what is mirrored, and what the host believes the sandbox to hold.
+type Opening struct {
+	Rules ignore.Rules
+	Base  *tree.Digest
+}
+
+// A Report is the sandbox's news, in a header and two lists.
+type Report struct {
+	// Ack is the Seq of the order that this answers, or 0.
+	Ack uint64
+	// Digest sums up the sandbox's tree, in the answer to an Opening.
+	Digest *tree.Digest
+	// Gone means that the workspace was removed or replaced, and has to be opened again.
+	Gone bool
+	// Paused means that calls wait for the host's next order.
+	Paused bool
+	// Call numbers the latest run of overlapping calls. Unattended means that it had ended.
+	Call       uint64
+	Unattended bool
+	// Blind says why the sandbox scans instead of watching, or is "".
+	Blind string
+
+	// Outcomes are of the pushed changes that did not simply succeed. They precede the Updates.
+	Outcomes []Outcome `cbor:"-"`
+	Updates  []Update  `cbor:"-"`
+}
+
+// An Outcome is a pushed change that failed, or that moved something aside.
+type Outcome struct {
+	Index int
+	Aside tree.Path
+	Err   *wire.Error
+}
+
+// Weight implements [transfer.Weighed].
+func (o Outcome) Weight() int {
+	if o.Err == nil {
+		return len(o.Aside) + 64
+	}
+	return len(o.Aside) + len(o.Err.Message) + len(o.Err.Code) + len(o.Err.Fix) + len(o.Err.Errno) + 128
+}
+
+// An Update is what a path now holds.
+type Update struct {
+	_     struct{} `cbor:",toarray"`
+	Path  tree.Path
+	Entry *tree.Entry
+	// Moved means that the content which is gone from here is at another path of the same report.
+	Moved bool
+	// Content is a file's, if it is small.
+	Content []byte
+}
+
+// Weight implements [transfer.Weighed].
+func (u Update) Weight() int {
+	return tree.Change{Path: u.Path, Want: u.Entry}.Weight() + len(u.Content)
+}
+
+// RecvUpdates reads a list of updates, and checks each.
+func RecvUpdates(s *wire.Stream) ([]Update, error) {
+	updates, err := transfer.RecvList[Update](s)
+	for _, u := range updates {
+		if err == nil && u.Path == fsbridge.Root {
+			err = errors.New("the sandbox reported an entry without a name")
+		}
+		if err == nil {
+			err = u.Entry.Check()
+		}
+	}
+	return updates, err
+}
+
+func (r *Report) send(s *wire.Stream) error {
+	if err := s.Send(r); err != nil {
+		return err
+	}
+	if err := transfer.SendList(s, r.Outcomes); err != nil {
+		return err
+	}
+	return transfer.SendList(s, r.Updates)
+}
+
+// RecvReport reads a whole Report.
+func RecvReport(s *wire.Stream) (r *Report, err error) {
+	r = &Report{}
+	if err := s.Expect(r); err != nil {
+		return nil, err
+	}
+	if r.Outcomes, err = transfer.RecvList[Outcome](s); err != nil {
+		return nil, err
+	}
+	r.Updates, err = RecvUpdates(s)
+	return r, err
+}
+
+type server struct {
+	trees fsbridge.Trees
+	feeds *order.Feeds
+	login atomic.Pointer[login]
+
+	mu      sync.Mutex
+	seeding map[string]*claim // by State
+}
+
+// Serve registers a replica of any directory in trees.
+func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds) {
+	s := &server{trees: trees, feeds: feeds, seeding: map[string]*claim{}}
+	Seed.Handle(router, s.seed)
+	Feed.Handle(router, s.feed)
+	Sign.Handle(router, s.in(sign))
+	Fetch.Handle(router, s.in(fetch))
+	Refs.Handle(router, s.in(listRefs))
+}

@@ -1,0 +1,291 @@
+package replica
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/ignore"
+	"clawbridge/sync/scan"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// ErrOvertaken means that another seed has taken over this one's work. Asking again, patiently,
+// finds the sandbox whole or seeds it after all.
+const ErrOvertaken fault.Code = "seed_overtaken"
+
+// A claim is one seed's hold on a sandbox, within this guest.
+type claim struct {
+	abort func()
+	ended chan struct{}
+}
+
+// claim waits until no other seed of place runs here. Unless patient it ends that one, whose host
+// may have died unnoticed.
+func (s *server) claim(ctx context.Context, request SeedRequest, stream *wire.Stream) (release func(), err error) {
+	key := request.Place.State
+	mine := &claim{func() { stream.Abort(ErrOvertaken.Errorf("another seed took over")) }, make(chan struct{})}
+	for {
+		s.mu.Lock()
+		other := s.seeding[key]
+		if other == nil {
+			s.seeding[key] = mine
+		}
+		s.mu.Unlock()
+		if other == nil {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.seeding, key)
+				close(mine.ended)
+			}, nil
+		}
+		if !request.Patient {
+			other.abort()
+		}
+		select {
+		case <-other.ended:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// A finding is what there is of a sandbox.
+type finding struct {
+	root, workspace bool
+	marker          *marker
+}
+
+func (f finding) whole() bool { return f.workspace && f.marker != nil && f.marker.ID != "" }
+
+// inspect adopts a Root that somebody else seeded.
+func (s *server) inspect(ctx context.Context, place Place) (f finding, err error) {
+	if place.Root != "" {
+		if f.root, err = s.checkRoot(ctx, place); err != nil || !f.root {
+			return f, err
+		}
+	}
+	if f.workspace, err = s.exists(ctx, place.Workspace); err != nil {
+		return f, err
+	}
+	if f.marker, err = s.readMarker(ctx, place); err != nil {
+		return f, err
+	}
+	if f.root && f.workspace && f.marker == nil {
+		if f.marker, err = s.adopt(ctx, place); err != nil {
+			return f, err
+		}
+	}
+	if f.root && f.workspace && place.Home != "" {
+		home, err := s.openMade(ctx, place.Home)
+		if err != nil {
+			return f, err
+		}
+		home.Close()
+	}
+	return f, nil
+}
+
+func (s *server) adopt(ctx context.Context, place Place) (*marker, error) {
+	state, err := s.openMade(ctx, place.State)
+	if err != nil {
+		return nil, err
+	}
+	defer state.Close()
+	err = marker{ID: rand.Text()}.write(ctx, state, fsbridge.Root, fsbridge.NoReplace)
+	if err != nil && !errors.Is(err, syscall.EEXIST) {
+		return nil, err
+	}
+	if m, err := s.readMarker(ctx, place); m != nil || err != nil {
+		return m, err
+	}
+	m := marker{ID: rand.Text()} // the one that is there was cut short
+	return &m, m.write(ctx, state, fsbridge.Root, fsbridge.Replace)
+}
+
+func (s *server) seed(ctx context.Context, request SeedRequest, stream *wire.Stream) error {
+	found, err := s.inspect(ctx, request.Place)
+	if err == nil && !found.whole() && request.ID != "" {
+		var release func()
+		if release, err = s.claim(ctx, request, stream); err != nil {
+			return err
+		}
+		defer release()
+		if found, err = s.inspect(ctx, request.Place); err == nil && !found.whole() {
+			if err = s.build(ctx, request, found, stream); err == nil {
+				found, err = s.inspect(ctx, request.Place)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if !found.whole() {
+		return sendState(stream, SeedState{}, nil)
+	}
+	return sendState(stream, SeedState{Whole: true, ID: found.marker.ID, Created: found.marker.Created}, found.marker.Own)
+}
+
+func sendState(stream *wire.Stream, state SeedState, own []tree.Path) error {
+	if err := stream.Send(state); err != nil {
+		return err
+	}
+	updates := make([]Update, len(own))
+	for i, p := range own {
+		updates[i].Path = p
+	}
+	return transfer.SendList(stream, updates)
+}
+
+// build receives one seed, and publishes it if it is whole.
+func (s *server) build(ctx context.Context, request SeedRequest, found finding, stream *wire.Stream) error {
+	t := &site{marker: marker{Created: !found.root || found.marker != nil && found.marker.Created}}
+	defer t.close()
+	trees, err := s.prepare(ctx, request, found, t)
+	if err == nil {
+		err = t.fill(ctx, request, trees, stream)
+	}
+	if err != nil && t.state.dir != nil && ctx.Err() == nil {
+		if _, gone := t.state.dir.Stat(ctx, t.state.path); gone != nil {
+			return ErrOvertaken.Errorf("another seed took over")
+		}
+	}
+	return err
+}
+
+// prepare finds the site and lists what is there already.
+func (s *server) prepare(ctx context.Context, request SeedRequest, found finding, t *site) (trees []*tree.Tree, err error) {
+	staged := request.Place.Root != "" && !found.root
+	if staged {
+		err = s.besideRoot(ctx, request.Place, request.Patient, t)
+	} else {
+		// Were the workspace made first, a crash would leave it looking whole, or fit for adoption.
+		if !found.workspace {
+			err = s.unmark(ctx, request.Place, t.marker)
+		}
+		if err == nil {
+			err = s.inPlace(ctx, request.Place, t)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, part := range t.parts {
+		index, err := scan.Open(ctx, s.trees, part.name, scan.Options{Ignores: ignore.Rules{}.Compile().Ignores})
+		if err != nil {
+			return nil, err
+		}
+		_, err = index.Refresh(ctx)
+		if index.Close(); err != nil {
+			return nil, err
+		}
+		trees, t.workers = append(trees, index.Tree), index.Workers
+	}
+	switch {
+	case staged || !found.workspace:
+	case found.marker != nil:
+		t.marker.Own = found.marker.Own
+	default:
+		for p := range trees[0].Below(fsbridge.Root) {
+			t.marker.Own = append(t.marker.Own, p)
+		}
+		err = t.marker.write(ctx, t.state.dir, t.state.path, fsbridge.Replace)
+	}
+	return trees, err
+}
+
+func (s *server) unmark(ctx context.Context, place Place, m marker) error {
+	state, err := s.openMade(ctx, place.State)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	return m.write(ctx, state, fsbridge.Root, fsbridge.Replace)
+}
+
+func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree, stream *wire.Stream) error {
+	var state SeedState
+	for _, part := range t.parts {
+		state.Dirs = append(state.Dirs, part.name)
+	}
+	if err := sendState(stream, state, t.marker.Own); err != nil {
+		return err
+	}
+	for _, listed := range trees {
+		if err := transfer.SendList(stream, listing(listed, func(tree.Path, *tree.Entry) bool { return true })); err != nil {
+			return err
+		}
+	}
+	outcomes := make([][]Outcome, len(t.parts))
+	for i := range t.parts {
+		var err error
+		if outcomes[i], err = t.receive(ctx, i, trees[i], stream); err != nil {
+			return err
+		}
+	}
+	whole := true
+	for _, o := range slices.Concat(outcomes...) {
+		switch err := o.Err.Err(); {
+		case err == nil, errors.Is(err, apply.ErrCollision), errors.Is(err, apply.ErrNotEmpty), errors.Is(err, syscall.ENAMETOOLONG):
+		case Passing(err):
+			whole = whole && request.Tolerant
+		default:
+			return fmt.Errorf("seed the sandbox: %w", err)
+		}
+	}
+	if whole {
+		if err := t.finish(ctx, request.ID, trees[0]); err != nil {
+			return err
+		}
+	} else if _, err := t.state.dir.Stat(ctx, t.state.path); err != nil {
+		return err
+	}
+	for _, list := range outcomes {
+		if err := transfer.SendList(stream, list); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// receive applies one part's push, and enters it in listed.
+func (t *site) receive(ctx context.Context, part int, listed *tree.Tree, stream *wire.Stream) ([]Outcome, error) {
+	changes, err := transfer.RecvList[tree.Change](stream)
+	if err != nil {
+		return nil, err
+	}
+	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
+	placed := slices.Clone(changes)
+	for i := range placed {
+		placed[i].Path = at.path.Join(placed[i].Path)
+	}
+	applier := apply.Applier{FS: at.dir, Workers: t.workers, Known: &tree.Tree{}, Unpublished: true}
+	if t.publish == nil {
+		applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
+	}
+	results, outcomes, err := receive(ctx, stream, applier, placed)
+	for i, result := range results {
+		if result.Err == nil {
+			listed.Set(changes[i].Path, result.Entry)
+		}
+	}
+	return outcomes, err
+}
+
+func listing(t *tree.Tree, wanted func(tree.Path, *tree.Entry) bool) (updates []Update) {
+	for p, e := range t.Below(fsbridge.Root) {
+		if wanted(p, e) {
+			updates = append(updates, Update{Path: p, Entry: e})
+		}
+	}
+	return updates
+}

@@ -1,0 +1,268 @@
+package replica
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/record"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/tree"
+)
+
+// The files in a Place's State.
+const (
+	markerFile tree.Path = "seed"
+	indexFile  tree.Path = "index"
+
+	markerFormat record.Format[marker] = "seed 1"
+)
+
+// A marker says whether a sandbox is seeded. Further records continue Own.
+type marker struct {
+	// ID is "" until the seed is whole.
+	ID      string `cbor:",omitempty"`
+	Created bool   `cbor:",omitempty"`
+	// Own lists what the workspace held before the seed.
+	Own []tree.Path `cbor:",omitempty"`
+}
+
+// readMarker returns nil if there is none.
+func (s *server) readMarker(ctx context.Context, place Place) (*marker, error) {
+	var records []marker
+	state, err := s.trees.Open(ctx, place.State)
+	if err == nil {
+		defer state.Close()
+		records, _, err = markerFormat.Read(ctx, state, markerFile)
+	}
+	if fsbridge.IsAbsent(err) || err == nil && len(records) == 0 {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	for _, more := range records[1:] {
+		records[0].Own = append(records[0].Own, more.Own...)
+	}
+	return &records[0], nil
+}
+
+func (m marker) write(ctx context.Context, dir fsbridge.FS, state tree.Path, how fsbridge.RenameMode) error {
+	records := []marker{{ID: m.ID, Created: m.Created}}
+	for _, own := range record.Groups(m.Own) {
+		records = append(records, marker{Own: own})
+	}
+	return markerFormat.Write(ctx, dir, state.Join(markerFile), fsbridge.ReplaceOptions{How: how, Durable: true}, records...)
+}
+
+// openMade opens dir, and first makes it and its parents if need be.
+func (s *server) openMade(ctx context.Context, dir string) (fsbridge.FS, error) {
+	opened, err := s.trees.Open(ctx, dir)
+	if !errors.Is(err, syscall.ENOENT) || dir == "/" {
+		return opened, err
+	}
+	parent, err := s.openMade(ctx, path.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	if err := parent.Mkdir(ctx, tree.Path(path.Base(dir)), 0o700); err != nil && !errors.Is(err, syscall.EEXIST) {
+		return nil, fmt.Errorf("make the sandbox's directory %s: %w", dir, err)
+	}
+	return s.trees.Open(ctx, dir)
+}
+
+func (s *server) exists(ctx context.Context, dir string) (bool, error) {
+	opened, err := s.trees.Open(ctx, dir)
+	if errors.Is(err, syscall.ENOENT) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	return true, opened.Close()
+}
+
+// A spot is a directory that a seed writes to.
+type spot struct {
+	name string // absolute
+	// It is reached as path in dir on every operation, so a seed whose work was taken over fails.
+	dir  fsbridge.FS
+	path tree.Path
+}
+
+// A site is where a seed is built.
+type site struct {
+	parts   []spot // the workspace, and the agent's copy
+	state   spot
+	marker  marker
+	workers int
+	// publish makes the marked seed the sandbox. It is nil for one that is built in place.
+	publish func(context.Context) error
+	opened  []fsbridge.FS
+}
+
+func (t *site) close() {
+	for _, dir := range t.opened {
+		dir.Close()
+	}
+}
+
+func (p Place) parts() []string {
+	if p.Agent == "" {
+		return []string{p.Workspace}
+	}
+	return []string{p.Workspace, p.Agent}
+}
+
+func (t *site) finish(ctx context.Context, id string, workspace *tree.Tree) error {
+	if err := journal.SaveIndex(ctx, t.state.dir, t.state.path.Join(indexFile), workspace); err != nil {
+		return err
+	}
+	t.marker.ID = id
+	if err := t.marker.write(ctx, t.state.dir, t.state.path, fsbridge.Replace); err != nil || t.publish == nil {
+		return err
+	}
+	return t.publish(ctx)
+}
+
+// inPlace builds in the sandbox's own directories.
+func (s *server) inPlace(ctx context.Context, place Place, t *site) error {
+	for _, name := range append(place.parts(), place.State) {
+		dir, err := s.openMade(ctx, name)
+		if err != nil {
+			return err
+		}
+		t.opened, t.parts = append(t.opened, dir), append(t.parts, spot{name: name, dir: dir})
+	}
+	t.parts, t.state = t.parts[:len(t.parts)-1], t.parts[len(t.parts)-1]
+	return nil
+}
+
+// besideRoot builds in a directory that becomes Root by one rename. Unless patient, it continues
+// an earlier seed's, which it takes over by renaming it.
+func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *site) error {
+	parentName, root := path.Dir(place.Root), tree.Path(path.Base(place.Root))
+	parent, err := s.openMade(ctx, parentName)
+	if err != nil {
+		return err
+	}
+	t.opened = append(t.opened, parent)
+	me, err := s.whoAmI(ctx, parent, fsbridge.Root, parentName)
+	if err != nil {
+		return err
+	}
+	if err := me.checkWay(ctx, s.trees, parentName); err != nil {
+		return err
+	}
+	staging := root + stagingInfix + tree.Path(rand.Text()[:8])
+	resumed := false
+	for _, earlier := range stagings(ctx, parent, root, me) {
+		resumed = resumed || !patient && parent.Rename(ctx, earlier, staging, fsbridge.NoReplace) == nil
+	}
+	if !resumed {
+		if err := parent.Mkdir(ctx, staging, 0o700); err != nil {
+			return err
+		}
+	}
+	for _, name := range append(place.parts(), place.State, place.Home) {
+		inside, ok := strings.CutPrefix(name, place.Root+"/")
+		if !ok {
+			continue
+		}
+		at := spot{path.Join(parentName, string(staging), inside), parent, staging.Join(tree.Path(inside))}
+		if err := makeBelow(ctx, parent, staging, inside); err != nil {
+			return err
+		}
+		if name == place.State {
+			t.state = at
+		} else if name != place.Home {
+			t.parts = append(t.parts, at)
+		}
+	}
+	if len(t.parts) != len(place.parts()) || t.state.dir == nil {
+		return fmt.Errorf("the sandbox's directories do not all lie in %s", place.Root)
+	}
+	t.publish = func(ctx context.Context) error {
+		err := parent.Rename(ctx, staging, root, fsbridge.NoReplace)
+		if _, missing := parent.Stat(ctx, root); missing != nil {
+			return errors.Join(err, missing)
+		}
+		// This seed or another is the sandbox now, and the rest are of no use.
+		for _, other := range stagings(ctx, parent, root, me) {
+			_ = fsbridge.RemoveAll(ctx, parent, other) // its writer removes it too
+		}
+		_ = parent.SyncDir(ctx, fsbridge.Root) // a rename that is lost is made again
+		return nil
+	}
+	return nil
+}
+
+const stagingInfix = ".seed-"
+
+// stagings lists the login's unfinished seeds of root.
+func stagings(ctx context.Context, parent fsbridge.FS, root tree.Path, me login) (found []tree.Path) {
+	entries, _ := parent.List(ctx, fsbridge.Root) // one that cannot be found is not resumed
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name, string(root+stagingInfix)) && me.checkOwn(entry.Name, entry.Info) == nil {
+			found = append(found, tree.Path(entry.Name))
+		}
+	}
+	return found
+}
+
+// makeBelow makes the directories inside top, but never top again once it was taken over.
+func makeBelow(ctx context.Context, dir fsbridge.FS, top tree.Path, inside string) error {
+	for name := range strings.SplitSeq(inside, "/") {
+		top = top.Join(tree.Path(name))
+		if err := dir.Mkdir(ctx, top, 0o755); err != nil && !errors.Is(err, syscall.EEXIST) {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkRoot reports whether Root exists, and fails unless it is the login's alone.
+func (s *server) checkRoot(ctx context.Context, place Place) (bool, error) {
+	parent, err := s.trees.Open(ctx, path.Dir(place.Root))
+	if errors.Is(err, syscall.ENOENT) {
+		return false, nil
+	} else if errors.Is(err, syscall.EACCES) {
+		return false, untrusted(path.Dir(place.Root), "cannot be entered by this login")
+	} else if err != nil {
+		return false, err
+	}
+	defer parent.Close()
+	name := tree.Path(path.Base(place.Root))
+	info, err := parent.Stat(ctx, name)
+	if errors.Is(err, syscall.ENOENT) {
+		return false, nil
+	} else if err != nil {
+		return false, untrusted(place.Root, "cannot be entered by this login")
+	} else if !info.Mode.IsDir() {
+		return false, untrusted(place.Root, "is not a directory")
+	}
+	me, err := s.whoAmI(ctx, parent, name, place.Root)
+	if err != nil {
+		return false, err
+	}
+	if err := me.checkOwn(place.Root, info); err != nil {
+		return false, err
+	}
+	// Others who can pass through Root must not be able to write further in.
+	for _, dir := range append(place.parts(), place.State, place.Home) {
+		inside, ok := strings.CutPrefix(dir, place.Root+"/")
+		if !ok || info.Mode&0o011 == 0 {
+			continue
+		}
+		if info, err := parent.Stat(ctx, name.Join(tree.Path(inside))); err == nil {
+			if err := me.checkOwn(dir, info); err != nil {
+				return false, err
+			}
+		}
+	}
+	return true, me.checkWay(ctx, s.trees, path.Dir(place.Root))
+}

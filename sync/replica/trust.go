@@ -1,0 +1,112 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/tree"
+)
+
+const maxLinks = 40
+
+// A login is the account that the replica's files belong to.
+type login struct{ uid uint32 }
+
+// whoAmI makes a file in a directory and sees whose it is, which works over SFTP too. It remembers
+// the answer, so that a sandbox whose disk has filled up can still be entered.
+func (s *server) whoAmI(ctx context.Context, parent fsbridge.FS, dir tree.Path, name string) (login, error) {
+	if known := s.login.Load(); known != nil {
+		return *known, nil
+	}
+	probe, err := fsbridge.CreateTemp(ctx, parent, dir.Join("probe"), 0o600)
+	if errors.Is(err, syscall.EACCES) {
+		return login{}, untrusted(name, "cannot be written by this login")
+	} else if err != nil {
+		return login{}, err
+	}
+	defer probe.Discard(ctx)
+	info, err := probe.Stat(ctx)
+	if err != nil {
+		return login{}, err
+	}
+	me := login{info.UID}
+	s.login.Store(&me)
+	return me, nil
+}
+
+// shares reports whether others can write to a directory. A group with the login's own number is
+// taken for its private one.
+func (l login) shares(info fsbridge.Info) bool {
+	return info.Mode&0o002 != 0 || info.Mode&0o020 != 0 && info.GID != l.uid
+}
+
+func untrusted(dir, why string) error {
+	return fault.WithFix(fault.Denied.Errorf("the sandbox's directory is not safe to use: %s %s", dir, why),
+		"set sandbox.ssh.workspaceRoot to a directory that only this login can write to, or fix that one's owner and mode")
+}
+
+// checkOwn fails unless the login owns the directory that info describes, and alone can write to it.
+func (l login) checkOwn(dir string, info fsbridge.Info) error {
+	switch {
+	case !info.Mode.IsDir():
+		return untrusted(dir, "is not a directory")
+	case info.UID != l.uid:
+		return untrusted(dir, fmt.Sprintf("belongs to user %d", info.UID))
+	case l.shares(info):
+		return untrusted(dir, "can be written by others")
+	}
+	return nil
+}
+
+// checkWay fails if another user could replace an entry of dir, or anything on the way there.
+func (l login) checkWay(ctx context.Context, trees fsbridge.Trees, dir string) error {
+	top, err := trees.Open(ctx, "/")
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	for range maxLinks {
+		link, err := l.checkToLink(ctx, top, dir)
+		if err != nil || link == "" {
+			return err
+		}
+		dir = link
+	}
+	return &fs.PathError{Op: "resolve", Path: dir, Err: syscall.ELOOP}
+}
+
+// checkToLink checks as far as the first symlink in dir, and returns dir with that one resolved.
+func (l login) checkToLink(ctx context.Context, top fsbridge.FS, dir string) (string, error) {
+	way := []tree.Path{fsbridge.Root}
+	for name := range strings.FieldsFuncSeq(dir, func(r rune) bool { return r == '/' }) {
+		way = append(way, way[len(way)-1].Join(tree.Path(name)))
+	}
+	infos, errs := make([]fsbridge.Info, len(way)), make([]error, len(way))
+	parallel.Each(len(way), len(way), func(i int) { infos[i], errs[i] = top.Stat(ctx, way[i]) })
+	for i, info := range infos {
+		at := "/" + string(way[i])
+		switch {
+		case errs[i] != nil:
+			return "", errs[i]
+		case info.UID != l.uid && info.UID != 0:
+			return "", untrusted(at, fmt.Sprintf("belongs to user %d", info.UID))
+		case info.Mode.Type() == fs.ModeSymlink:
+			rest := string(way[len(way)-1][len(way[i]):])
+			if path.IsAbs(info.Target) {
+				return path.Join(info.Target, rest), nil
+			}
+			return path.Join(path.Dir(at), info.Target, rest), nil
+		case l.shares(info) && info.Mode&fs.ModeSticky == 0:
+			return "", untrusted(at, "can be written by others")
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,136 @@
+package scan
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+// Describe returns what is at p now, or nil. It reads a file unless known vouches for it.
+func Describe(ctx context.Context, dir fsbridge.FS, p tree.Path, known *tree.Entry) (*tree.Entry, error) {
+	info, err := dir.Stat(ctx, p)
+	if fsbridge.IsAbsent(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	e := entryOf(info)
+	if e.Kind != tree.File {
+		return e, nil
+	}
+	if vouches(known, info) {
+		e.Hash, e.Stamp = known.Hash, known.Stamp
+		return e, nil
+	}
+	return readEntry(ctx, dir, p)
+}
+
+// Written returns want as it is on the disk, which info describes just after we wrote it.
+func Written(want *tree.Entry, info fsbridge.Info) *tree.Entry {
+	e := *want
+	e.SetID, e.ModTime = false, info.ModTime
+	e.Stamp = tree.Stamp{Inode: info.Inode, ChangeTime: info.ChangeTime}
+	// We gave the file an old time, and any later write gives it the present.
+	ours := info.Size == want.Size && (info.ModTime == want.ModTime || info.ModTime == want.ModTime/1e9*1e9)
+	if ours && !recent(info.ModTime, time.Now()) {
+		e.Stamp.Trust = tree.Written
+	}
+	return &e
+}
+
+// entryOf leaves a file's hash out.
+func entryOf(info fsbridge.Info) *tree.Entry {
+	e := &tree.Entry{Mode: info.Mode.Perm(), ModTime: info.ModTime}
+	e.Stamp = tree.Stamp{Inode: info.Inode, ChangeTime: info.ChangeTime}
+	switch {
+	case info.Mode.IsRegular() && info.Size > tree.MaxFileBytes:
+		return other("it is larger than 4 TiB")
+	case info.Mode.IsRegular():
+		e.Kind, e.Size, e.SetID = tree.File, info.Size, info.Mode&(fs.ModeSetuid|fs.ModeSetgid) != 0
+	case info.Mode.IsDir():
+		e.Kind = tree.Dir
+	case info.Mode.Type() == fs.ModeSymlink && info.Target != "":
+		e.Kind, e.Mode, e.Target = tree.Link, 0, info.Target
+	default:
+		return other("it is a device, a socket or a named pipe")
+	}
+	return e
+}
+
+func other(reason string) *tree.Entry { return &tree.Entry{Kind: tree.Other, Target: reason} }
+
+func unreadable(err error) *tree.Entry {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failure.Err
+	}
+	return other("it cannot be read: " + err.Error())
+}
+
+func vouches(e *tree.Entry, info fsbridge.Info) bool {
+	return e.Is(tree.File) && e.Stamp.Trust != tree.Unsure && e.Size == info.Size && e.ModTime == info.ModTime &&
+		e.Stamp.Inode == info.Inode && e.Stamp.ChangeTime == info.ChangeTime
+}
+
+// recent reports whether a write at now could be given the time t again.
+func recent(t int64, now time.Time) bool {
+	tick := 25 * time.Millisecond // the kernel's coarse clock
+	if t%1e9 == 0 {
+		tick = 3 * time.Second // a file system, or SFTP, that keeps whole seconds
+	}
+	return now.Sub(time.Unix(0, t)).Abs() < tick
+}
+
+var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func copyBuffered(to io.Writer, from io.Reader) (int64, error) {
+	buffer := buffers.Get().(*[256 << 10]byte)
+	defer buffers.Put(buffer)
+	return io.CopyBuffer(to, from, buffer[:])
+}
+
+// readEntry hashes the file at p. It stops at the size that the file had at first, so that a
+// growing log still gives a version that can be copied.
+func readEntry(ctx context.Context, dir fsbridge.FS, p tree.Path) (*tree.Entry, error) {
+	began := time.Now()
+	file, err := dir.Open(ctx, p, fsbridge.Read, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat(ctx)
+	if err != nil {
+		return nil, err
+	}
+	e, hasher := entryOf(info), tree.NewHasher()
+	if e.Kind != tree.File {
+		return e, nil
+	}
+	if e.Size, err = copyBuffered(hasher, io.LimitReader(fsbridge.NewReader(ctx, file, 0), info.Size)); err != nil {
+		return nil, err
+	}
+	e.Hash = hasher.Finish()
+	changed := info.ChangeTime
+	if changed == 0 {
+		changed = info.ModTime
+	}
+	if !recent(changed, began) {
+		e.Stamp.Trust = tree.Settled
+	}
+	return e, nil
+}
+
+// CopyChecked copies want's content, and returns wrong if from gave any other.
+func CopyChecked(to io.Writer, from io.Reader, want *tree.Entry, wrong error) error {
+	hasher := tree.NewHasher()
+	size, err := copyBuffered(io.MultiWriter(hasher, to), io.LimitReader(from, want.Size))
+	if sum := hasher.Finish(); err == nil && (size != want.Size || sum != want.Hash) {
+		return wrong
+	}
+	return err
+}

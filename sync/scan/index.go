@@ -1,0 +1,198 @@
+// Package scan keeps a [tree.Tree] up to date with a directory, on either side of the mirror.
+//
+// An [Index] looks only where its watcher points, and reads a file only if its stamp has changed or
+// was taken too soon after a write to be trusted. Where it cannot watch, each refresh lists the
+// whole directory instead: slower, and just as right.
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/tree"
+)
+
+// ErrRootGone means that the directory was removed or replaced. That is never reported as deletions.
+const ErrRootGone fault.Code = "workspace_gone"
+
+// Options say how to scan.
+type Options struct {
+	// Ignores hides a path and all below it.
+	Ignores func(p tree.Path, isDir bool) bool
+	// Known, unless nil, is an earlier state, whose stamps save reading. The Index takes it over.
+	Known *tree.Tree
+	Watch bool
+}
+
+// An Index is one directory and its state at the last refresh. It is for one goroutine at a time.
+type Index struct {
+	FS   fsbridge.FS
+	Tree *tree.Tree
+	// Workers is how many operations to keep in flight on FS.
+	Workers int
+
+	trees   fsbridge.Trees
+	dir     string
+	root    fsbridge.Info
+	ignores func(tree.Path, bool) bool
+
+	watcher  fsbridge.Watcher
+	blind    error // why there is no watcher
+	suspects tree.Set
+	scanned  bool
+	unsaved  bool
+	took     time.Duration
+}
+
+// Open reads nothing yet: the first Refresh does.
+func Open(ctx context.Context, trees fsbridge.Trees, dir string, options Options) (*Index, error) {
+	x := &Index{Tree: options.Known, trees: trees, dir: dir, ignores: options.Ignores, suspects: tree.SetOf(fsbridge.Root)}
+	if x.Tree == nil {
+		x.Tree = &tree.Tree{}
+	}
+	var err error
+	if x.FS, x.root, err = x.openRoot(ctx); err != nil {
+		return nil, err
+	}
+	x.Workers = parallel.Workers(x.root)
+	if options.Watch {
+		if watcher, err := trees.Watch(dir); err != nil {
+			x.blind = err
+		} else {
+			x.watcher = watcher
+		}
+	}
+	return x, nil
+}
+
+func (x *Index) openRoot(ctx context.Context) (fsbridge.FS, fsbridge.Info, error) {
+	var info fsbridge.Info
+	dir, err := x.trees.Open(ctx, x.dir)
+	if err == nil {
+		if info, err = dir.Stat(ctx, fsbridge.Root); err != nil {
+			dir.Close()
+		}
+	}
+	if fsbridge.IsAbsent(err) {
+		err = ErrRootGone.Errorf("the workspace %s is missing", x.dir)
+	}
+	return dir, info, err
+}
+
+// checkRoot fails unless the directory's name still leads to the directory that is open.
+func (x *Index) checkRoot(ctx context.Context) error {
+	dir, info, err := x.openRoot(ctx)
+	if err != nil {
+		return err
+	}
+	dir.Close()
+	if info.Inode != x.root.Inode || info.Device != x.root.Device {
+		return ErrRootGone.Errorf("the workspace %s was replaced", x.dir)
+	}
+	return nil
+}
+
+// Close lets go of the directory. Tree stays usable.
+func (x *Index) Close() error {
+	x.stopWatching(nil)
+	return x.FS.Close()
+}
+
+func (x *Index) stopWatching(why error) {
+	if x.watcher != nil {
+		x.watcher.Close()
+		x.watcher, x.blind = nil, why
+	}
+}
+
+// Blind says why the Index scans though it was asked to watch, or is nil.
+func (x *Index) Blind() error { return x.blind }
+
+// Changed has a value once a Refresh is worth while. Ask again after each Refresh.
+func (x *Index) Changed() <-chan struct{} {
+	if x.watcher != nil {
+		return x.watcher.Changed()
+	}
+	due := make(chan struct{})
+	time.AfterFunc(max(300*time.Millisecond, 10*x.took), func() { close(due) })
+	return due
+}
+
+// Rest is how long to let changes gather after Changed: little for one saved file, and longer
+// while they are costly to read.
+func (x *Index) Rest() time.Duration { return min(2*time.Millisecond+x.took/2, time.Second) }
+
+// Suspect makes the next Refresh read the file at p again, or list the directory and all below it.
+func (x *Index) Suspect(p tree.Path) { x.suspects.Add(p) }
+
+// Refresh is the barrier: it brings Tree up to date with every change that was complete when it
+// was called, and returns the differences, each directory before its entries.
+func (x *Index) Refresh(ctx context.Context) ([]tree.Change, error) {
+	if x.watcher == nil {
+		x.Suspect(fsbridge.Root)
+	} else {
+		seen := x.watcher.Drain()
+		for _, p := range seen.Paths {
+			x.Suspect(p)
+		}
+		if seen.Lost {
+			x.Suspect(fsbridge.Root)
+		}
+	}
+	if len(x.suspects) == 0 {
+		return nil, x.checkRoot(ctx)
+	}
+	began := time.Now()
+	s := &survey{Index: x, ctx: ctx}
+	s.run()
+	// The root is checked last, since its removal starts as the removal of all that it held.
+	if err := errors.Join(ctx.Err(), s.err); err != nil {
+		if gone := x.checkRoot(ctx); errors.Is(gone, ErrRootGone) {
+			return nil, gone
+		}
+		return nil, fmt.Errorf("scan %s: %w", x.dir, err)
+	}
+	if err := x.checkRoot(ctx); err != nil {
+		return nil, err
+	}
+	if s.unwatched != nil {
+		x.stopWatching(s.unwatched)
+	}
+	changes := s.commit()
+	x.unsaved = x.unsaved || len(changes)+len(s.unread) > 0
+	x.suspects, x.scanned, x.took = tree.Set{}, true, time.Since(began)
+	return changes, x.Tree.CheckSize()
+}
+
+// Enter records a change that the caller has made.
+func (x *Index) Enter(p tree.Path, e *tree.Entry) {
+	x.Tree.Set(p, e)
+	x.unsaved = true
+}
+
+// Save stores Tree for [journal.LoadIndex], if it has changed. First it reads again the files whose
+// stamps were taken too early. It drops the changes that this finds, so it is the last step before
+// Close.
+func (x *Index) Save(ctx context.Context, dir fsbridge.FS, file tree.Path) error {
+	if !x.unsaved {
+		return nil
+	}
+	var unsure []tree.Path
+	for p, e := range x.Tree.Below(fsbridge.Root) {
+		if e.Kind == tree.File && e.Stamp.Trust == tree.Unsure {
+			unsure = append(unsure, p)
+		}
+	}
+	for _, p := range unsure {
+		if e, err := readEntry(ctx, x.FS, p); err == nil {
+			x.Tree.Set(p, e)
+		}
+	}
+	return journal.SaveIndex(ctx, dir, file, x.Tree)
+}

@@ -1,0 +1,273 @@
+package scan
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/tree"
+)
+
+// A survey is one refresh. It only reads the Tree until commit, so a failed one changes nothing.
+type survey struct {
+	*Index
+	ctx context.Context
+
+	mu        sync.Mutex
+	found     map[tree.Path]*tree.Entry // where the Tree is out of date; nil for what is gone
+	unread    []tree.Path               // files in found that have no hash yet
+	unlisted  []tree.Path
+	linked    map[uint64]bool // inodes of changed files that have further names
+	visited   int
+	unwatched error
+	err       error
+}
+
+func (s *survey) run() {
+	s.found, s.linked = map[tree.Path]*tree.Entry{}, map[uint64]bool{}
+	s.lookAtSuspects()
+	for len(s.unlisted) > 0 && s.ctx.Err() == nil && s.err == nil {
+		level := s.unlisted
+		s.unlisted = nil
+		parallel.Each(s.Workers, len(level), func(i int) { s.list(level[i], nil) })
+	}
+	s.followHardLinks()
+	s.reuseHashes()
+	parallel.Each(s.Workers, len(s.unread), func(i int) { s.read(s.unread[i]) })
+}
+
+func (s *survey) lookAtSuspects() {
+	if s.suspects.Has(fsbridge.Root) {
+		s.unlisted = append(s.unlisted, fsbridge.Root)
+		return
+	}
+	tops := tree.Set{}
+	for p := range s.suspects {
+		for !s.Tree.HasDir(p.Dir()) {
+			p = p.Dir()
+		}
+		tops.Add(p)
+	}
+	byDir := map[tree.Path][]tree.Path{}
+	for _, p := range tops.Outermost() {
+		byDir[p.Dir()] = append(byDir[p.Dir()], p)
+	}
+	for dir, paths := range byDir {
+		if s.mayBeAliases(dir, paths) {
+			s.list(dir, tree.SetOf(paths...))
+			continue
+		}
+		for _, p := range paths {
+			s.stat(p)
+		}
+	}
+}
+
+// mayBeAliases reports whether a file system that ignores case or normalization could answer for
+// one of paths with another's file. Only a listing tells the true names.
+func (s *survey) mayBeAliases(dir tree.Path, paths []tree.Path) bool {
+	const worthComparing = 16
+	siblings, fresh := s.Tree.Children(dir), 0
+	for _, p := range paths {
+		name := p.Base()
+		if siblings[name] != nil || fsbridge.IsTemp(name) {
+			continue
+		}
+		if fresh++; fresh > worthComparing || utf8.RuneCountInString(name) != len(name) {
+			return true
+		}
+		for sibling := range siblings {
+			if strings.EqualFold(sibling, name) {
+				return true
+			}
+		}
+		if slices.ContainsFunc(paths, func(q tree.Path) bool { return q != p && strings.EqualFold(q.Base(), name) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *survey) stat(p tree.Path) {
+	if fsbridge.IsTemp(p.Base()) {
+		return
+	}
+	switch info, err := s.FS.Stat(s.ctx, p); {
+	case err == nil:
+		s.see(p, info, true)
+	case !s.ignores(p, false):
+		s.fail(p, err)
+	case s.Tree.Get(p) != nil:
+		s.note(p, nil)
+	}
+}
+
+// list looks at dir's entries, and goes on into its subdirectories: those in only, unless that is nil.
+func (s *survey) list(dir tree.Path, only tree.Set) {
+	if s.watcher != nil {
+		// A directory that cannot be read cannot be listed either, and its parent tells when it can.
+		if err := s.watcher.Add(dir); err != nil && !fsbridge.IsAbsent(err) && !errors.Is(err, syscall.EACCES) {
+			s.mu.Lock()
+			s.unwatched = err
+			s.mu.Unlock()
+		}
+	}
+	entries, err := s.FS.List(s.ctx, dir)
+	s.mu.Lock()
+	if s.visited += len(entries); s.visited > maxVisited {
+		s.err = tree.ErrTooLarge
+	} else if err != nil && dir == fsbridge.Root {
+		s.err = err
+	}
+	s.mu.Unlock()
+	if err != nil {
+		if dir != fsbridge.Root {
+			s.fail(dir, err)
+		}
+		return
+	}
+	for name := range s.Tree.Children(dir) {
+		if _, ok := slices.BinarySearchFunc(entries, name, func(e fsbridge.Entry, name string) int { return strings.Compare(e.Name, name) }); !ok {
+			s.note(dir.Join(tree.Path(name)), nil)
+		}
+	}
+	for _, entry := range entries {
+		p, err := dir.Child(entry.Name)
+		if err != nil {
+			s.note(dir, other("it holds a path that is too long or too deep"))
+			return
+		}
+		if !s.scanned && tree.IsLeftover(entry.Name, time.Since(time.Unix(0, entry.Info.ModTime))) {
+			_ = s.FS.Unlink(s.ctx, p) // one that stays is only litter
+		}
+		s.see(p, entry.Info, only == nil || only.Has(p))
+	}
+}
+
+// maxVisited stops a scan before it fills the memory.
+const maxVisited = 3_000_000
+
+func (s *survey) see(p tree.Path, info fsbridge.Info, descend bool) {
+	old := s.Tree.Get(p)
+	if s.ignores(p, info.Mode.IsDir()) {
+		if old != nil {
+			s.note(p, nil)
+		}
+		return
+	}
+	e := entryOf(info)
+	if e.Kind == tree.Dir && info.Device != s.root.Device {
+		e = other("another file system is mounted there")
+	}
+	// A write through mmap can leave a stamp as it was, so an event outweighs one.
+	trusted := vouches(old, info) && (old.Stamp.Trust == tree.Written || !s.suspects.Has(p))
+	if trusted {
+		e.Hash, e.Stamp.Trust = old.Hash, tree.Settled
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if old == nil || *old != *e {
+		s.found[p] = e
+	}
+	switch {
+	case e.Kind == tree.Dir && (descend || !old.Is(tree.Dir)):
+		s.unlisted = append(s.unlisted, p)
+	case e.Kind == tree.File && !trusted:
+		s.found[p], s.unread = e, append(s.unread, p)
+		if info.Links > 1 && info.Inode != 0 {
+			s.linked[info.Inode] = true
+		}
+	}
+}
+
+func (s *survey) note(p tree.Path, e *tree.Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.found[p] = e
+}
+
+func (s *survey) fail(p tree.Path, err error) {
+	if fsbridge.IsAbsent(err) {
+		s.note(p, nil)
+	} else {
+		s.note(p, unreadable(err))
+	}
+}
+
+// followHardLinks finds a changed file's other names, which get no event of their own.
+func (s *survey) followHardLinks() {
+	if len(s.linked) == 0 || s.suspects.Has(fsbridge.Root) {
+		return
+	}
+	for p, e := range s.Tree.Below(fsbridge.Root) {
+		if _, seen := s.found[p]; !seen && e.Kind == tree.File && s.linked[e.Stamp.Inode] && !s.suspects.Covers(p) {
+			s.stat(p)
+		}
+	}
+}
+
+// reuseHashes saves reading the files of a renamed directory, whose stamps stay as they were.
+func (s *survey) reuseHashes() {
+	moved := map[uint64]*tree.Entry{}
+	for p, e := range s.found {
+		if !e.Is(tree.Dir) {
+			for _, old := range s.Tree.Below(p) {
+				moved[old.Stamp.Inode] = old
+			}
+		}
+	}
+	delete(moved, 0)
+	s.unread = slices.DeleteFunc(s.unread, func(p tree.Path) bool {
+		e := s.found[p]
+		if !e.Is(tree.File) {
+			return true
+		}
+		old := moved[e.Stamp.Inode]
+		info := fsbridge.Info{Size: e.Size, ModTime: e.ModTime, Inode: e.Stamp.Inode, ChangeTime: e.Stamp.ChangeTime}
+		if s.suspects.Has(p) || !vouches(old, info) {
+			return false
+		}
+		e.Hash, e.Stamp.Trust = old.Hash, tree.Settled
+		return true
+	})
+}
+
+func (s *survey) read(p tree.Path) {
+	if e, err := readEntry(s.ctx, s.FS, p); err != nil {
+		s.fail(p, err)
+	} else {
+		s.note(p, e)
+	}
+}
+
+// commit enters what was found, and returns the changes that are more than a new stamp.
+func (s *survey) commit() (changes []tree.Change) {
+	paths := make([]tree.Path, 0, len(s.found))
+	for p := range s.found {
+		paths = append(paths, p)
+	}
+	slices.Sort(paths)
+	for _, p := range paths {
+		old, e := s.Tree.Get(p), s.found[p]
+		if !s.Tree.HasDir(p.Dir()) {
+			continue
+		}
+		if !tree.Same(old, e) || e != nil && e.SetID != old.SetID {
+			changes = append(changes, tree.Change{Path: p, Was: old, Want: e})
+		}
+		if !e.Is(tree.Dir) {
+			for below, gone := range s.Tree.Below(p) {
+				changes = append(changes, tree.Change{Path: below, Was: gone})
+			}
+		}
+		s.Tree.Set(p, e)
+	}
+	return changes
+}

@@ -1,0 +1,129 @@
+package transfer
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"iter"
+	"math/bits"
+	"runtime"
+
+	"github.com/restic/chunker"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/tree"
+)
+
+// Sizes from which a file is sent as a delta, and from which a cut transfer of it is resumed.
+// Below them, sending it all takes less than asking what is there.
+const (
+	deltaBytes  = 1 << 20
+	ResumeBytes = 16 << 20
+)
+
+const (
+	// Any irreducible polynomial of degree 53 does, if both ends use the same.
+	polynomial    = chunker.Pol(0x3DA3358B4DC173)
+	sumBytes      = 16
+	signedBytes   = sumBytes + 4
+	maxChunks     = 300_000 // keeps a Signature within one message
+	flushCoverage = 16 << 20
+)
+
+// A Signature lists the chunks of the two files that a receiver may hold for a path: the old
+// version, and what arrived of a cut transfer. Each chunk is part of its hash, and its length.
+type Signature [2][]byte
+
+func (s Signature) useful() bool { return len(s[0])+len(s[1]) > 0 }
+
+// openBases opens those of the two that exist. It takes no file that the mirror does not know at
+// the item's path: one that answers to that name in another case may be a secret.
+func openBases(ctx context.Context, dir fsbridge.FS, item Item) (bases [2]fsbridge.File) {
+	wanted := [2]bool{item.Replaces && item.Size >= deltaBytes, item.Size >= ResumeBytes}
+	for i, p := range [2]tree.Path{item.Path, tree.PartialPath(item.Path)} {
+		if !wanted[i] {
+			continue
+		}
+		if file, err := dir.Open(ctx, p, fsbridge.Read, 0); err == nil {
+			bases[i] = file
+		}
+	}
+	return bases
+}
+
+// WorthSigning reports whether a Signature could save much of the item's transfer.
+func (i Item) WorthSigning() bool { return i.Size >= ResumeBytes || i.Size >= deltaBytes && i.Replaces }
+
+// SignAll describes what dir holds that could help in receiving items.
+func SignAll(ctx context.Context, dir fsbridge.FS, items []Item) {
+	parallel.Each(runtime.GOMAXPROCS(0), len(items), func(i int) {
+		if items[i].WorthSigning() {
+			items[i].Signature = sign(ctx, dir, items[i])
+		}
+	})
+}
+
+func sign(ctx context.Context, dir fsbridge.FS, item Item) (signature Signature) {
+	for i, file := range openBases(ctx, dir, item) {
+		if file == nil {
+			continue
+		}
+		for chunk := range chunks(fsbridge.NewReader(ctx, file, 0), item.Size) {
+			sum := tree.HashOf(chunk)
+			signature[i] = binary.BigEndian.AppendUint32(append(signature[i], sum[:sumBytes]...), uint32(len(chunk)))
+			if len(signature[i]) == maxChunks*signedBytes {
+				break
+			}
+		}
+		file.Close()
+	}
+	return signature
+}
+
+// chunks cuts content where its bytes say, so that an insertion moves no other cut. The chunks grow
+// with the root of the file's size, which balances the signature against one changed chunk.
+func chunks(content io.Reader, size int64) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		average := min((bits.Len64(uint64(size))+3)/2, 17)
+		// No cut is looked for in a chunk's first part, so a long one saves time.
+		cutter := chunker.NewWithBoundaries(content, polynomial, 1<<average, 4<<average)
+		cutter.SetAverageBits(average - 2)
+		buffer := make([]byte, 4<<average)
+		for {
+			chunk, err := cutter.Next(buffer)
+			if err != nil || !yield(chunk.Data) {
+				return
+			}
+		}
+	}
+}
+
+func (s *sending) delta(ctx context.Context, file fsbridge.File, item Item) error {
+	held := map[[sumBytes]byte]part{}
+	for i, list := range item.Signature {
+		for offset := int64(0); len(list) >= signedBytes; list = list[signedBytes:] {
+			length := int64(binary.BigEndian.Uint32(list[sumBytes:]))
+			if sum := [sumBytes]byte(list); held[sum].Basis == 0 {
+				held[sum] = part{Length: length, Basis: i + 1, Offset: offset}
+			}
+			offset += length
+		}
+	}
+	for chunk := range chunks(io.LimitReader(fsbridge.NewReader(ctx, file, 0), item.Size), item.Size) {
+		sum := tree.HashOf(chunk)
+		known, ok := held[[sumBytes]byte(sum[:])]
+		if s.covers >= flushCoverage || !ok && s.filled+len(chunk) > len(s.buffer) {
+			if err := s.flush(); err != nil {
+				return err
+			}
+		}
+		if ok {
+			known.Length = int64(len(chunk))
+			s.add(known)
+		} else {
+			s.add(part{Length: int64(copy(s.buffer[s.filled:], chunk))})
+		}
+	}
+	return nil
+}

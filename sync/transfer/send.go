@@ -1,0 +1,175 @@
+// Package transfer moves file contents over a stream, in either direction.
+//
+// Both ends know the list of files. Their contents follow back to back in blocks, with no waiting
+// between them and no compression, which is the link's job. Where the receiver has sent a
+// [Signature] of what it already holds, a block refers to that instead of repeating it. Nothing
+// here checks a content: a file that changed or vanished arrives wrong, and its hash gives it away.
+package transfer
+
+import (
+	"context"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/internal/parallel"
+	"clawbridge/sync/tree"
+)
+
+const blockBytes = 512 << 10
+
+// An Item asks for the first Size bytes of a file.
+type Item struct {
+	_    struct{} `cbor:",toarray"`
+	Path tree.Path
+	Size int64
+	// Replaces means that the receiver has an older version at Path.
+	Replaces  bool
+	Signature Signature
+}
+
+// ItemOf asks for the content that c wants.
+func ItemOf(c tree.Change) Item {
+	return Item{Path: c.Path, Size: c.Want.Size, Replaces: c.Was.Is(tree.File)}
+}
+
+// Weight implements [Weighed].
+func (i Item) Weight() int { return len(i.Path) + len(i.Signature[0]) + len(i.Signature[1]) + 64 }
+
+// ItemsOf lists the contents that changes need, in their order.
+func ItemsOf(changes []tree.Change) (items []Item, bytes int64) {
+	for _, c := range changes {
+		if c.NeedsContent() {
+			items, bytes = append(items, ItemOf(c)), bytes+c.Want.Size
+		}
+	}
+	return items, bytes
+}
+
+// A block is a message of parts, followed by the bytes of those that have no Basis.
+type part struct {
+	_      struct{} `cbor:",toarray"`
+	Length int64
+	// Basis, unless 0, says that the bytes are at Offset in that one of the receiver's files.
+	Basis  int
+	Offset int64
+	// Last ends a file.
+	Last bool
+}
+
+// A Sender reads contents from one tree.
+type Sender struct {
+	FS      fsbridge.FS
+	Workers int
+	// Progress, unless nil, is told of each further number of bytes.
+	Progress func(bytes int64)
+}
+
+type sending struct {
+	Sender
+	stream *wire.Stream
+	buffer []byte
+	parts  []part
+	filled int
+	covers int64
+}
+
+// Send writes the items' contents to stream.
+func (s Sender) Send(ctx context.Context, stream *wire.Stream, items []Item) error {
+	var total int64
+	for _, item := range items {
+		total += min(item.Size, blockBytes)
+	}
+	out := &sending{Sender: s, stream: stream, buffer: make([]byte, min(total, blockBytes))}
+	for len(items) > 0 {
+		n, size := 0, int64(0)
+		for ; n < len(items) && size+items[n].Size <= blockBytes; n++ {
+			size += items[n].Size
+		}
+		var err error
+		if n > 0 {
+			err = out.small(ctx, items[:n])
+		} else {
+			n, err = 1, out.large(ctx, items[0])
+		}
+		if err != nil {
+			return err
+		}
+		items = items[n:]
+	}
+	return nil
+}
+
+// small sends whole files as one block.
+func (s *sending) small(ctx context.Context, items []Item) error {
+	slots := make([][]byte, len(items))
+	for i, item := range items {
+		slots[i] = s.buffer[s.filled:][:item.Size]
+		s.add(part{Length: item.Size, Last: true})
+	}
+	parallel.Each(s.Workers, len(items), func(i int) {
+		n := 0
+		if file, err := s.FS.Open(ctx, items[i].Path, fsbridge.Read, 0); err == nil {
+			n, _ = file.ReadAt(ctx, slots[i], 0)
+			file.Close()
+		}
+		clear(slots[i][n:])
+	})
+	return s.flush()
+}
+
+func (s *sending) large(ctx context.Context, item Item) error {
+	if file, err := s.FS.Open(ctx, item.Path, fsbridge.Read, 0); err == nil {
+		defer file.Close()
+		send := s.whole
+		if item.Signature.useful() {
+			send = s.delta
+		}
+		if err := send(ctx, file, item); err != nil {
+			return err
+		}
+	}
+	s.add(part{Last: true})
+	return s.flush()
+}
+
+func (s *sending) whole(ctx context.Context, file fsbridge.File, item Item) error {
+	for offset := int64(0); offset < item.Size; offset += blockBytes {
+		n, readErr := file.ReadAt(ctx, s.buffer[:min(item.Size-offset, blockBytes)], offset)
+		if n > 0 {
+			s.add(part{Length: int64(n)})
+		}
+		if readErr != nil {
+			break
+		}
+		if err := s.flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// add enters a part, whose bytes, if it has any, are already in the buffer.
+func (s *sending) add(p part) {
+	s.covers += p.Length
+	if p.Basis == 0 {
+		s.filled += int(p.Length)
+	} else if n := len(s.parts); n > 0 && s.parts[n-1].Basis == p.Basis && s.parts[n-1].Offset+s.parts[n-1].Length == p.Offset {
+		s.parts[n-1].Length += p.Length
+		return
+	}
+	s.parts = append(s.parts, p)
+}
+
+func (s *sending) flush() error {
+	if err := s.stream.Send(s.parts); err != nil {
+		return err
+	}
+	if _, err := s.stream.Write(s.buffer[:s.filled]); err != nil {
+		return err
+	}
+	if s.Progress != nil {
+		s.Progress(s.covers)
+	}
+	s.parts, s.filled, s.covers = s.parts[:0], 0, 0
+	return nil
+}

@@ -1,0 +1,170 @@
+// Package tree describes the state of a workspace as plain values: what is at a path ([Entry]),
+// at all paths ([Tree]), and how one state becomes another ([Change]). It does no I/O.
+package tree
+
+import (
+	"fmt"
+	"io/fs"
+	"strings"
+	"sync"
+
+	"github.com/zeebo/blake3"
+
+	"clawbridge/fsbridge"
+)
+
+// Path names an entry below the workspace.
+type Path = fsbridge.Path
+
+// A Hash names a file's content: its BLAKE3.
+type Hash [32]byte
+
+var hashers = sync.Pool{New: func() any { return blake3.New() }}
+
+// A Hasher computes one Hash.
+type Hasher struct{ *blake3.Hasher }
+
+// NewHasher starts a Hash.
+func NewHasher() Hasher { return Hasher{hashers.Get().(*blake3.Hasher)} }
+
+// Finish returns the Hash of what was written, and uses h up.
+func (h Hasher) Finish() (sum Hash) {
+	h.Sum(sum[:0])
+	h.Reset()
+	hashers.Put(h.Hasher)
+	return sum
+}
+
+// HashOf returns the Hash of data.
+func HashOf(data []byte) Hash {
+	h := NewHasher()
+	_, _ = h.Write(data) // never fails
+	return h.Finish()
+}
+
+// Kind says what an entry is.
+type Kind uint8
+
+const (
+	File Kind = iota + 1
+	Dir
+	Link
+	// Other cannot be mirrored: a device, or something unreadable. It hides all below it.
+	Other
+)
+
+// An Entry is what is at one path, and nil is nothing. It is never modified, so trees share them.
+type Entry struct {
+	_    struct{} `cbor:",toarray"`
+	Kind Kind
+	// SetID means that a file has a setuid or setgid bit, which is never copied.
+	SetID   bool
+	Mode    fs.FileMode // permission bits; none on a link
+	Size    int64
+	ModTime int64 // travels with the content, and decides nothing
+	Hash    Hash
+	Target  string // of a Link; for Other, the reason
+
+	// The rest is known to one side only.
+	Stamp Stamp `cbor:"-"`
+	// FromSandbox marks a version that the sandbox wrote.
+	FromSandbox bool `cbor:"-"`
+}
+
+// A Stamp, with the size and the modification time, tells that a file need not be read again.
+type Stamp struct {
+	_          struct{} `cbor:",toarray"`
+	Inode      uint64
+	ChangeTime int64
+	Trust      Trust
+}
+
+// Trust says how far a Stamp can be believed.
+type Trust uint8
+
+const (
+	// Unsure: the file was so new that a second write might have left its times the same.
+	Unsure Trust = iota
+	// Settled holds until a watcher says otherwise.
+	Settled
+	// Written is our own write, and holds against the one event that it causes.
+	Written
+)
+
+// Is reports whether e exists and is of that kind.
+func (e *Entry) Is(kind Kind) bool { return e != nil && e.Kind == kind }
+
+// SameContent reports whether a and b differ in nothing but their modes.
+func SameContent(a, b *Entry) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Kind == b.Kind && a.Size == b.Size && a.Hash == b.Hash && a.Target == b.Target
+}
+
+// Same reports whether a and b are equal in all that is mirrored.
+func Same(a, b *Entry) bool { return SameContent(a, b) && (a == nil || a.Mode == b.Mode) }
+
+// Check refuses an entry that no scan could have made.
+func (e *Entry) Check() error {
+	if e == nil {
+		return nil
+	}
+	ok := e.Mode == e.Mode.Perm() && len(e.Target) <= fsbridge.MaxPathBytes && !strings.Contains(e.Target, "\x00")
+	switch e.Kind {
+	case File:
+		ok = ok && e.Size >= 0 && e.Size <= MaxFileBytes && e.Target == ""
+	case Dir:
+		ok = ok && e.Size == 0 && e.Hash == Hash{} && e.Target == ""
+	case Link, Other:
+		ok = ok && e.Size == 0 && e.Hash == Hash{} && e.Target != "" && e.Mode == 0
+	default:
+		ok = false
+	}
+	if !ok {
+		return fmt.Errorf("impossible entry of kind %d, mode %o and size %d", e.Kind, e.Mode, e.Size)
+	}
+	return nil
+}
+
+// A Change makes Path hold Want, provided that it still holds Was. With neither, it moves aside
+// whatever is there.
+type Change struct {
+	_         struct{} `cbor:",toarray"`
+	Path      Path
+	Was, Want *Entry
+	// From, if set, is a file on the same side that has the wanted content until the batch starts.
+	From Path
+}
+
+// Writes reports whether c gives a file new content.
+func (c Change) Writes() bool { return c.Want.Is(File) && !SameContent(c.Was, c.Want) }
+
+// Drops reports whether c takes a file's content away.
+func (c Change) Drops() bool { return c.Was.Is(File) && !SameContent(c.Was, c.Want) }
+
+// NeedsContent reports whether c's content has to come from the other side.
+func (c Change) NeedsContent() bool { return c.Writes() && c.From == "" && c.Want.Size > 0 }
+
+// Weight is about how many bytes c takes, in memory or in a message.
+func (c Change) Weight() int {
+	return len(c.From) + weight(len(c.Path), c.Was) + weight(0, c.Want)
+}
+
+// FindMoves sets From wherever one change wants the content that another drops.
+func FindMoves(changes []Change) {
+	dropped := map[Hash]Path{}
+	for _, c := range changes {
+		if c.Drops() {
+			dropped[c.Was.Hash] = c.Path
+		}
+	}
+	for i, c := range changes {
+		if c.NeedsContent() {
+			changes[i].From = dropped[c.Want.Hash]
+		}
+	}
+}
+
+// ByPath orders changes so that a directory comes before all that is in it.
+func ByPath(a, b Change) int { return strings.Compare(string(a.Path), string(b.Path)) }
