@@ -142,7 +142,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Host)
 	e.Fails(125, []string{"did you mean `openclaw sandbox`"}, "sandbxo")
-	e.Fails(125, []string{"did you mean `openclaw daemon stop`"}, "daemon", "stpo")
+	e.Fails(125, []string{"did you mean `openclaw daemon stop`"}, "daemon", "stopp")
 	e.Fails(125, []string{"--timeout", "openclaw run --help"}, "run", "--timeout", "5", "--", "true")
 	e.Fails(125, []string{"K=V"}, "run", "--env", "NAME", "--", "true")
 	e.Fails(125, []string{"--all"}, "sandbox", "recreate", "--all", "--agent", "main")
