@@ -34,9 +34,18 @@ func runCommand(a *app) *cobra.Command {
 The exit code is the command's, or 124 if it timed out, 125 if it could not be run or was refused,
 126 if it is not executable, 127 if it was not found, or 128 plus the signal that ended it.
 
-With TOOL JSON, make one tool call and print its result as JSON. A JSON of - is read from stdin.`,
+With TOOL JSON, make one tool call and print its result as JSON. A JSON of - is read from stdin.
+The tools are exec, process, read, write, edit and apply_patch. The exit code is 1 if the call failed.`,
 		Example: fmt.Sprintf("  %[1]s run -- grep -rn TODO .\n  %[1]s run --ssh build-host --tty -- bash\n  %[1]s run read '{\"path\": \"README.md\"}'", a.name),
 		RunE: func(cmd *cobra.Command, words []string) error {
+			if cmd.ArgsLenAtDash() < 0 && len(words) == 2 {
+				for _, flag := range []string{"timeout", "workdir", "env", "tty", "elevated"} {
+					if cmd.Flags().Changed(flag) {
+						return usageError(cmd, fmt.Errorf("--%s is for a command after --; a tool takes all its parameters as JSON", flag))
+					}
+				}
+				return a.runTool(cmd.Context(), words[0], words[1])
+			}
 			if cmd.ArgsLenAtDash() != 0 || len(words) == 0 {
 				return usageError(cmd, errors.New("give a command after --, or a tool and its JSON"))
 			}

@@ -3,14 +3,11 @@ package daemon
 import (
 	"context"
 	"errors"
-	"path"
-	"strings"
 	"time"
 
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
-	"clawbridge/runner"
 	"clawbridge/runner/process"
 )
 
@@ -55,7 +52,7 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 	if err != nil {
 		return err
 	}
-	if cmd.Dir, err = workdir(sb, args.Workdir); err != nil {
+	if cmd.Dir, err = places(sb).Workdir(args.Workdir); err != nil {
 		return err
 	}
 	cmd.Argv, cmd.Timeout, cmd.Terminal = args.Argv, args.Timeout, args.Terminal
@@ -70,25 +67,4 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 		}
 		return err
 	})
-}
-
-// workdir translates --workdir into a path in the sandbox: it is relative to the workspace, or names
-// a place in it as the host or any backend would.
-func workdir(sb *runner.Sandbox, dir string) (string, error) {
-	if strings.HasPrefix(dir, "~") {
-		return "", fault.WithFix(process.ErrBadWorkdir.Errorf("cannot run in %s: a sandbox has no ~", dir), "give a path relative to the workspace")
-	}
-	if !path.IsAbs(dir) {
-		dir = path.Join(sb.Layout.Workspace, dir)
-	}
-	dir = path.Clean(dir)
-	if !sb.Spec.Sandboxed {
-		return dir, nil
-	}
-	for _, root := range []string{sb.Layout.Workspace, "/workspace", sb.Spec.Source()} {
-		if rest, ok := strings.CutPrefix(dir+"/", root+"/"); ok {
-			return path.Join(sb.Layout.Workspace, rest), nil
-		}
-	}
-	return "", fault.WithFix(process.ErrBadWorkdir.Errorf("cannot run in %s: it is outside the workspace", dir), "give a path relative to the workspace")
 }

@@ -3,7 +3,6 @@ package tools
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -76,7 +75,7 @@ func (s *Session) Exec(ctx context.Context, args ExecArgs) (Result, error) {
 	}
 	dir, err := s.workdir(ctx, args.Workdir)
 	if err != nil {
-		return notStarted(fmt.Errorf("workdir %q is unavailable, so the command was not run: %w", args.Workdir, err)), nil
+		return notStarted(fmt.Errorf("the command was not run, as its workdir is unavailable: %w", err)), nil
 	}
 	patience, warning := s.patience(args)
 	request := jobs.Request{
@@ -130,8 +129,9 @@ func (s *Session) workdir(ctx context.Context, name string) (place, error) {
 	if strings.TrimSpace(name) == "" {
 		return place{shown: s.settings.Workspace.Path, mount: &realMount{Mount: s.settings.Workspace}}, nil
 	}
-	if strings.HasPrefix(name, "~") || !s.settings.Unconfined && slices.Contains(strings.Split(name, "/"), "..") {
-		return place{}, errors.New(`"~" and ".." are not expanded`)
+	name, err := s.settings.Workdir(name)
+	if err != nil {
+		return place{}, err
 	}
 	f, err := s.openFiles(ctx, false)
 	if err != nil {
@@ -140,7 +140,7 @@ func (s *Session) workdir(ctx context.Context, name string) (place, error) {
 	defer f.Close()
 	dir, err := f.resolve(ctx, name, followLast)
 	if err == nil && (dir.info == nil || !dir.info.Mode.IsDir()) {
-		err = errors.New("no such directory")
+		err = fmt.Errorf("cannot run in %s: no such directory", name)
 	}
 	return dir, err
 }

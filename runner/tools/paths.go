@@ -13,6 +13,7 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 	"clawbridge/policy/guarded"
+	"clawbridge/runner/process"
 )
 
 // maxLinks is how many symlinks one path may pass, as on Linux.
@@ -98,9 +99,28 @@ func below(dir, name string) (string, bool) {
 	return strings.TrimSuffix(rest, "/"), ok && dir != ""
 }
 
-// Absolute returns the sandbox's own name for a path that is relative to the workspace, or that
-// uses another name of a mount. It does no I/O.
-func (s *Settings) Absolute(name string) string {
+// Workdir returns the sandbox's own name for the directory that a command is to start in; "" is the
+// workspace. It does no I/O. A name that a shell would expand is refused, never guessed at.
+func (s *Settings) Workdir(name string) (string, error) {
+	dir, why := s.absolute(name), ""
+	switch inside := func(m Mount) bool { _, ok := below(m.Path, dir); return ok }; {
+	case strings.HasPrefix(name, "~"):
+		why = "~ is not expanded"
+	case s.Unconfined:
+		return dir, nil
+	case !inside(s.Workspace) && !slices.ContainsFunc(s.Mounts, inside):
+		why = "it is outside the workspace"
+	case slices.Contains(strings.Split(name, "/"), ".."):
+		why = ".. is not allowed"
+	default:
+		return dir, nil
+	}
+	return "", fault.WithFix(process.ErrBadWorkdir.Errorf("cannot run in %s: %s", name, why), "give a path relative to the workspace")
+}
+
+// absolute returns the sandbox's own name for a path that is relative to the workspace, or that
+// uses another name of a mount.
+func (s *Settings) absolute(name string) string {
 	if rest, ok := below("~", name); ok && s.Unconfined && s.Home != "" {
 		return path.Join(s.Home, rest)
 	}
@@ -137,7 +157,7 @@ func (f *files) resolve(ctx context.Context, name string, last lastLink) (place,
 	if strings.TrimSpace(name) == "" || len(name) > fsbridge.MaxPathBytes || strings.Contains(name, "\x00") {
 		return place{}, ErrInvalidArgs.Errorf("a path must have 1 to %d bytes and no NUL", fsbridge.MaxPathBytes)
 	}
-	p := place{shown: f.settings.Absolute(name)}
+	p := place{shown: f.settings.absolute(name)}
 	start, rest := f.startOf(p.shown)
 	var err error
 	p.real, p.info, err = f.walk(ctx, start, rest, last)

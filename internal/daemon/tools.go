@@ -1,0 +1,134 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/process"
+	"clawbridge/runner/tools"
+)
+
+type toolArgs struct {
+	Call      tools.Call
+	JobSuffix string
+}
+
+var useTool = Op[toolArgs, tools.Result]("tool")
+
+func init() {
+	features = append(features, func(d *daemon) hooks {
+		useTool.handle(d, serveTool)
+		return hooks{inspect: inspectJobs}
+	})
+}
+
+func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error) {
+	sb, err := c.enter(ctx)
+	if err != nil {
+		return tools.Result{}, err
+	}
+	settings := places(sb)
+	settings.Session, settings.JobSuffix = sb.Spec.SessionKey, args.JobSuffix
+	switch call := args.Call; {
+	case call.Exec != nil:
+		if settings.Command, err = sb.Command(ctx, c); err != nil {
+			return tools.Result{}, err
+		}
+		settings.Command.Argv, settings.Command.Timeout = shell(sb.Spec, settings.Command), sb.Spec.Exec.Timeout
+		settings.SpoolDir, settings.Keep = sb.Layout.State, sb.Spec.Exec.Cleanup
+		if sb.Spec.Allow("process") == nil {
+			settings.Yield = sb.Spec.Exec.Yield
+		}
+	case call.Process != nil:
+	case !sb.Spec.Sandboxed:
+		environ, err := c.Environ(ctx)
+		if err != nil {
+			return tools.Result{}, err
+		}
+		settings.Home = variable(environ, "HOME")
+	case call.Read == nil:
+		protect(settings, sb.Spec)
+	}
+	return tools.Remote{Conn: sb.Conn, Views: c.views(sb)}.Do(ctx, *settings, args.Call)
+}
+
+// places is the mount table of sb: one for every tool, and the same on every backend.
+func places(sb *runner.Sandbox) *tools.Settings {
+	spec, layout := sb.Spec, sb.Layout
+	settings := &tools.Settings{
+		Workspace: tools.Mount{Path: layout.Workspace}, Unconfined: !spec.Sandboxed,
+		WorkspaceOnly: spec.Files.WorkspaceOnly, PatchWorkspaceOnly: spec.Files.PatchWorkspaceOnly,
+	}
+	if !spec.Sandboxed {
+		return settings
+	}
+	settings.Workspace = tools.Mount{Path: layout.Workspace, Alias: "/workspace", Host: spec.Source(), ReadOnly: spec.Access == policy.AccessRO}
+	if layout.Agent != "" {
+		settings.Mounts = append(settings.Mounts, tools.Mount{Path: layout.Agent, Alias: "/agent", Host: spec.Workspace, ReadOnly: true})
+	}
+	for _, bound := range layout.Binds {
+		mount := tools.Mount{Path: bound.Path, ReadOnly: bound.ReadOnly}
+		if i := slices.IndexFunc(spec.Docker.Binds, func(b policy.Bind) bool { return b.Target == bound.Path }); i >= 0 {
+			mount.Host = spec.Docker.Binds[i].Source
+		}
+		settings.Mounts = append(settings.Mounts, mount)
+	}
+	return settings
+}
+
+// protect adds what stays read-only inside the writable mounts.
+func protect(settings *tools.Settings, spec *policy.Spec) {
+	for _, skills := range []string{"skills", ".agents/skills", ".openclaw/sandbox-skills"} {
+		settings.Overlays = append(settings.Overlays, path.Join(settings.Workspace.Path, skills))
+	}
+	for _, mount := range append([]tools.Mount{settings.Workspace}, settings.Mounts...) {
+		if mount.Host == "" || mount.ReadOnly {
+			continue
+		}
+		for _, protected := range spec.ProtectedIn(mount.Host) {
+			settings.Protected = append(settings.Protected, path.Join(mount.Path, protected))
+		}
+	}
+}
+
+// loginShell reads the profile, where images set up their tools, and keeps the PATH that it drops.
+const loginShell = `kept=$PATH; for profile in /etc/profile "$HOME/.profile"; do [ -r "$profile" ] && . "$profile"; done
+PATH=$kept:$PATH; exec /bin/sh -c "$0"`
+
+// shell is what runs the text of an exec: on each runtime, the one that OpenClaw uses there.
+func shell(spec *policy.Spec, base process.Command) []string {
+	if spec.Runtime() == policy.BackendDocker {
+		return []string{"/bin/sh", "-c", loginShell}
+	}
+	if own := variable(base.Env, "SHELL"); !spec.Sandboxed {
+		switch path.Base(own) {
+		case "bash":
+			return []string{own, "--noprofile", "--norc", "-c"}
+		case "zsh":
+			return []string{own, "-f", "-c"}
+		}
+	}
+	return []string{"/bin/sh", "-c"}
+}
+
+func variable(environ []string, name string) string {
+	for _, pair := range slices.Backward(environ) {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func inspectJobs(ctx context.Context, _ *call, sb *runner.Sandbox) (Standing, error) {
+	running, err := tools.Remote{Conn: sb.Conn}.Running(ctx, sb.Layout.Workspace)
+	if err != nil || running == 0 {
+		return Standing{}, err
+	}
+	return Standing{Busy: []string{fmt.Sprintf("%d running job(s)", running)}}, nil
+}
