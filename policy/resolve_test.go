@@ -46,7 +46,7 @@ const fullConfig = `{
 	},
 	tools: {deny: ["edit"], exec: {timeoutSec: 5, cleanupMs: 1, pathPrepend: ["/opt/bin"]}, fs: {workspaceOnly: true}},
 	secrets: {providers: {vault: {source: "exec", command: "/opt/vault", args: ["s3cret"], env: {T: "s3cret"}}}},
-	skills: {load: {extraDirs: ["~/more"]}, entries: {a: {enabled: false}, b: {apiKey: "s3cret", env: {K: "s3cret", E: ""}}}},
+	skills: {allowBundled: ["c"], load: {extraDirs: ["~/more"]}, entries: {a: {enabled: false}, b: {apiKey: "s3cret", env: {K: "s3cret", E: ""}}}},
 	plugins: {entries: {clawbridge: {config: {
 		ignore: ["node_modules"], gitignore: true, guest: false, mediaMaxBytes: 9, nodes: {gpu: "me@gpu"},
 		hostBrowser: "ws://localhost/s3cret", allowedControlPorts: [9333],
@@ -100,13 +100,17 @@ func TestAgentSettingsMergeOverGlobalOnes(t *testing.T) {
 
 func TestSkillsHoldNamesOnly(t *testing.T) {
 	w := newWorld(t)
-	w.setenv("PATH=/bin", "BLANK=")
+	w.setenv("PATH=$HOME/bin:$OUTSIDE/bin", "BLANK=")
+	w.link("$HOME/bin/openclaw", "clawbridge")
+	w.link("$OUTSIDE/bin/openclaw", "../npm/openclaw.mjs")
 	skills := w.spec(fullConfig, Options{}).Skills
 	equal(t, "dirs", strings.Join(skills.Dirs, " "), w.fill("$WORKSPACE/skills $WORKSPACE/.agents/skills $HOME/.agents/skills "+
-		"$HOME/.openclaw/skills $HOME/.openclaw/agents/main/agent/workshop-skills $HOME/more"))
+		"$HOME/.openclaw/skills $HOME/.openclaw/agents/main/agent/workshop-skills $OUTSIDE/npm/skills $HOME/more $HOME/.openclaw/plugin-skills"))
+	equal(t, "bundled", []any{skills.Bundled, skills.AllowBundled}, []any{w.outside + "/npm/skills", []string{"c"}})
 	equal(t, "entries", skills.Entries, map[string]SkillEntry{"a": {Disabled: true}, "b": {Env: []string{"K"}, HasAPIKey: true}})
 	equal(t, "env", skills.Env, []string{"HOME", "PATH", "TOKEN"})
-	for path, want := range map[string]bool{"channels.slack": true, "channels.slack.enabled": true, "channels.irc.enabled": false, "channels.x": false} {
+	for path, want := range map[string]bool{"channels.slack": true, "channels.slack.enabled": true, "channels.irc.enabled": false, "channels.x": false,
+		"browser.enabled": true} {
 		_, got := slices.BinarySearch(skills.Config, path)
 		equal(t, path, got, want)
 	}

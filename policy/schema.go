@@ -37,8 +37,9 @@ var configSchema = sync.OnceValue(func() check {
 		"env":     either[flaw](anyText, anything),
 		"secrets": shared(fields{"providers": mapOf(providerSchema())}),
 		"skills": shared(fields{
-			"entries": mapOf(shared(fields{"enabled": boolean, "env": mapOf(anything), "apiKey": anything})),
-			"load":    shared(fields{"extraDirs": texts}),
+			"entries":      mapOf(shared(fields{"enabled": boolean, "env": mapOf(anything), "apiKey": anything})),
+			"allowBundled": texts,
+			"load":         shared(fields{"extraDirs": texts}),
 		}),
 		"plugins": shared(fields{"entries": shared(fields{
 			"openshell":  shared(fields{"enabled": boolean, "config": openShellSchema()}),

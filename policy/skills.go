@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,11 +19,16 @@ func (r *resolver) readSkills() {
 	}
 	skills.Dirs = append(skills.Dirs, filepath.Join(r.state, "skills"),
 		filepath.Join(r.state, "agents", s.AgentID, "agent", "workshop-skills"))
+	if skills.Bundled = r.bundledSkills(); skills.Bundled != "" {
+		skills.Dirs = append(skills.Dirs, skills.Bundled)
+		skills.AllowBundled = r.global("skills").texts("allowBundled")
+	}
 	for _, dir := range r.global("skills.load").texts("extraDirs") {
 		if dir = strings.TrimSpace(dir); dir != "" {
 			skills.Dirs = append(skills.Dirs, r.locate(dir))
 		}
 	}
+	skills.Dirs = append(skills.Dirs, filepath.Join(r.state, "plugin-skills"))
 	agent := section{r: r, layers: []layer{{r.agent.node, FromAgent}, {r.root.at("agents.defaults"), FromGlobal}}}
 	if skills.Restricted = agent.find("skills").set(); skills.Restricted {
 		skills.Allowed = agent.texts("skills")
@@ -51,6 +57,26 @@ func (r *resolver) readSkills() {
 	skills.Config = r.truthyPaths()
 }
 
+// bundledSkills finds the skills of the OpenClaw on PATH. Without a config, none is in use.
+func (r *resolver) bundledSkills() string {
+	if dir := strings.TrimSpace(r.variables["OPENCLAW_BUNDLED_SKILLS_DIR"]); dir != "" {
+		return r.locate(dir)
+	}
+	if r.file == "" {
+		return ""
+	}
+	for _, dir := range filepath.SplitList(r.env["PATH"]) {
+		command := filepath.Join(dir, "openclaw")
+		if _, err := os.Readlink(command); err != nil || !filepath.IsAbs(command) {
+			continue
+		}
+		if home, name := filepath.Split(realPath(command)); name == "openclaw.mjs" {
+			return filepath.Join(home, "skills")
+		}
+	}
+	return ""
+}
+
 // The paths travel with every call, so there is a bound on them. A skill asks for a short one near
 // the top, such as channels.slack.
 const (
@@ -61,6 +87,11 @@ const (
 // truthyPaths takes the config level by level, while whole levels fit.
 func (r *resolver) truthyPaths() []string {
 	var paths []string
+	for _, path := range []string{"browser.enabled", "browser.evaluateEnabled"} { // true by default
+		if !r.root.at(path).set() {
+			paths = append(paths, path)
+		}
+	}
 	for level := []node{r.root}; len(level) > 0; {
 		var next []node
 		for _, parent := range level {

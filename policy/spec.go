@@ -286,8 +286,11 @@ type Mirror struct {
 // Skills holds what decides which skills a sandbox gets. It holds names, never values.
 type Skills struct {
 	// Dirs are where skills are sought, strongest first. They need not exist. The first two are
-	// the workspace's own; skills.load.extraDirs come last.
-	Dirs       []string
+	// the workspace's own.
+	Dirs         []string
+	Bundled      string   // the one of Dirs that comes with an installed OpenClaw, or ""
+	AllowBundled []string // skills.allowBundled: unless empty, the only skills taken from Bundled
+
 	Restricted bool     // the agent has a skills list, and gets only Allowed
 	Allowed    []string // that list
 	Entries    map[string]SkillEntry
