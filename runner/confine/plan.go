@@ -1,8 +1,8 @@
 // Package confine holds what the backends that confine processes with mounts, local and docker,
 // have in common.
 //
-// A [Plan] lists the host paths that a sandbox sees. A [Stamp] sums up what a sandbox was started
-// with, and [Settle] decides what becomes of one that is running under another stamp.
+// [Look] makes a [Plan], the host paths that a sandbox sees, and a [Stamp], which sums up what it is
+// started with. [Settle] decides what becomes of a sandbox that is running under another stamp.
 package confine
 
 import (
@@ -64,9 +64,9 @@ func AgentDir(spec *policy.Spec) string {
 	return ""
 }
 
-// NewPlan plans spec's mounts as the disk is now. It makes the workspace if that is missing, and
+// newPlan plans spec's mounts as the disk is now. It makes the workspace if that is missing, and
 // nothing in the user's project but the place for generated skills, if there are any.
-func NewPlan(spec *policy.Spec, view View) (Plan, error) {
+func newPlan(spec *policy.Spec, view View) (Plan, error) {
 	var plan Plan
 	if spec.WorkspaceMode == policy.WorkspaceBind {
 		workspace, err := directory(RoleWorkspace, spec.Source(), view.Workspace, spec.Access == policy.AccessRO)

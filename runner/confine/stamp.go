@@ -20,8 +20,30 @@ type Stamp struct {
 	Agent     string
 }
 
-// Stamp stamps the plan together with a backend's own settings, which hold no pointers.
-func (p Plan) Stamp(spec *policy.Spec, settings any) Stamp {
+// A Survey is a session's plan and stamp at one moment.
+type Survey struct {
+	Plan  Plan
+	Stamp Stamp
+
+	again func() (*Survey, error)
+}
+
+// Look surveys the disk for spec. settings are the backend's own, and hold no pointers.
+func Look(spec *policy.Spec, view View, settings any) (*Survey, error) {
+	plan, err := newPlan(spec, view)
+	if err != nil {
+		return nil, err
+	}
+	return &Survey{plan, plan.stamp(spec, settings), func() (*Survey, error) { return Look(spec, view, settings) }}, nil
+}
+
+// Stale reports whether the mounted files have since been replaced, or skills have come or gone.
+func (s *Survey) Stale() bool {
+	now, err := s.again()
+	return err != nil || now.Stamp != s.Stamp
+}
+
+func (p Plan) stamp(spec *policy.Spec, settings any) Stamp {
 	var binds, workspace, overlays []string
 	for _, mount := range p {
 		text := fmt.Sprintf("%#v %s", mount, identity(mount.Source))

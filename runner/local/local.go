@@ -33,7 +33,7 @@ var _ runner.Backend = Backend{}
 func (Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 	layout := confine.Layout(spec, nameOf(spec), nil)
 	layout.Label, layout.LabelKind = "this system", "Image"
-	layout.Workspace = workspaceDir
+	layout.Workspace, layout.AgentBound = workspaceDir, layout.Agent != ""
 	return layout, nil
 }
 

@@ -10,8 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"clawbridge/internal/fault"
 	"clawbridge/internal/filelock"
+	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -20,11 +20,12 @@ import (
 
 // A machine is one sandbox, as one build of this program reaches it.
 type machine struct {
+	*confine.Survey // as of Open
+
 	spec    *policy.Spec
 	dir     string
-	build   string
-	environ []string // the caller's; see [machine.systemPath]
-	stamp   confine.Stamp
+	environ []string      // the caller's; see [machine.systemPath]
+	serving confine.Stamp // of the guest that Open settled on
 }
 
 // Open implements [runner.Backend].
@@ -34,11 +35,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	if m.environ, err = caller.Environ(ctx); err != nil {
 		return nil, err
 	}
-	if m.build, err = buildID(); err != nil {
-		return nil, err
-	}
-	plan, err := m.plan()
-	if err != nil {
+	if m.Survey, err = look(spec); err != nil {
 		return nil, err
 	}
 	unlock, err := lock(ctx, m.dir)
@@ -48,7 +45,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	defer unlock()
 	_, err = os.Stat(m.dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
-	if err := m.open(ctx, plan, caller); err != nil {
+	if err := m.open(ctx, caller); err != nil {
 		if isNew {
 			err = errors.Join(err, removeAll(m.dir))
 		}
@@ -57,42 +54,41 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	return m, nil
 }
 
-func (m *machine) open(ctx context.Context, plan confine.Plan, caller runner.Caller) error {
+func (m *machine) open(ctx context.Context, caller runner.Caller) error {
 	rec, err := readRecord(m.dir)
 	if err != nil {
 		return err
 	}
-	m.stamp = plan.Stamp(m.spec, nil)
-	want, serving := m.stamp, false
 	for _, found := range rec.alive() {
 		have := found.Stamp
-		if found.Build != m.build {
+		if found.Build != resident.Build() {
 			// We cannot talk to it. It goes if it is idle, and else finishes its jobs beside us.
 			have.Overlays = ""
 		}
-		kept, err := confine.Settle(m.spec, caller, want, confine.Running{
+		kept, err := confine.Settle(m.spec, caller, m.Stamp, confine.Running{
 			Name: nameOf(m.spec), Stamp: have,
 			StopIfIdle: func() (bool, error) { return found.stopIfIdle(ctx) },
 		})
 		if err != nil {
 			return err
 		}
-		if kept && found.Build == m.build {
-			m.stamp, serving = found.Stamp, true
+		if kept && found.Build == resident.Build() {
+			m.serving = found.Stamp
 		}
 	}
-	if serving {
+	if m.serving != (confine.Stamp{}) {
 		return nil
 	}
-	return m.start(ctx, plan, rec)
+	m.serving = m.Stamp
+	return m.start(ctx, m.Survey, rec)
 }
 
-func (m *machine) plan() (confine.Plan, error) {
-	binds, err := m.spec.CheckBinds()
+func look(spec *policy.Spec) (*confine.Survey, error) {
+	binds, err := spec.CheckBinds()
 	if err != nil {
 		return nil, err
 	}
-	return confine.NewPlan(m.spec, confine.View{Workspace: workspaceDir, Agent: confine.AgentDir(m.spec), Binds: binds})
+	return confine.Look(spec, confine.View{Workspace: workspaceDir, Agent: confine.AgentDir(spec), Binds: binds}, nil)
 }
 
 // Dial implements [runner.Machine].
@@ -106,8 +102,8 @@ func (m *machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	last, ok := rec.of(m.build)
-	if !ok || !last.Stamp.Confines(m.stamp) {
+	last, ok := rec.of(resident.Build())
+	if !ok || !last.Stamp.Confines(m.serving) {
 		return nil, confine.Replaced(nameOf(m.spec))
 	}
 	if conn, err := wire.DialUnix(m.socket()); err == nil {
@@ -117,17 +113,17 @@ func (m *machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := last.stop(ctx); err != nil {
 		return nil, err
 	}
-	plan, err := m.plan()
-	if err != nil || !plan.Stamp(m.spec, nil).Confines(m.stamp) {
+	now, err := look(m.spec)
+	if err != nil || !now.Stamp.Confines(m.serving) {
 		return nil, confine.Replaced(nameOf(m.spec)) // the next Open says what is wrong
 	}
-	if err := m.start(ctx, plan, rec); err != nil {
+	if err := m.start(ctx, now, rec); err != nil {
 		return nil, err
 	}
 	return wire.DialUnix(m.socket())
 }
 
-func (m *machine) socket() string { return filepath.Join(m.dir, m.build+".sock") }
+func (m *machine) socket() string { return filepath.Join(m.dir, resident.Build()+".sock") }
 
 // Remove implements [runner.Backend].
 func (Backend) Remove(ctx context.Context, spec *policy.Spec, _ runner.Caller) error {
@@ -172,13 +168,4 @@ func removeAll(dir string) error {
 		return nil
 	})
 	return os.RemoveAll(dir)
-}
-
-// buildID tells this executable from others.
-func buildID() (string, error) {
-	info, err := os.Stat(selfExe)
-	if err != nil {
-		return "", fault.Unavailable.Errorf("the local backend needs /proc: %w", err)
-	}
-	return confine.Digest(info.Size(), info.ModTime().UnixNano()), nil
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
 	"clawbridge/runner/confine"
 )
@@ -29,9 +30,9 @@ const (
 )
 
 // start starts a guest and adds it to the record. The caller holds the lock.
-func (m *machine) start(ctx context.Context, plan confine.Plan, rec record) error {
+func (m *machine) start(ctx context.Context, survey *confine.Survey, rec record) error {
 	who := sandboxUser()
-	design, err := m.blueprint(plan, who)
+	design, err := m.blueprint(survey.Plan, who)
 	if err != nil {
 		return err
 	}
@@ -46,7 +47,7 @@ func (m *machine) start(ctx context.Context, plan confine.Plan, rec record) erro
 	}
 	defer stage.socket.Close()
 	// The stage waits for its blueprint, so a crash here leaves no sandbox that is not on record.
-	started := guest{m.build, plan.Stamp(m.spec, nil), stage.pid, startOf(stage.pid)}
+	started := guest{resident.Build(), survey.Stamp, stage.pid, startOf(stage.pid)}
 	if err = writeRecord(m.dir, append(rec.alive(), started)); err == nil {
 		err = stage.run(ctx, design)
 	}
@@ -77,7 +78,7 @@ func (m *machine) startStage(who user, trees []*os.File) (*stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := wire.SocketPair()
 	if err != nil {
 		return nil, err
 	}
@@ -128,21 +129,6 @@ func listen(socket string) (*os.File, error) {
 	}
 	defer listener.Close()
 	return listener.File()
-}
-
-func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	file, theirs := os.NewFile(uintptr(pair[0]), "stage"), os.NewFile(uintptr(pair[1]), "daemon")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		theirs.Close()
-		return nil, nil, err
-	}
-	return conn.(*net.UnixConn), theirs, nil
 }
 
 // createLog makes a new file, since the sandbox may have changed the mode of the last one.

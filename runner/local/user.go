@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
 )
 
 // standIn is the uid and gid of a sandbox that root starts. No distribution gives it to an account,
@@ -157,7 +158,7 @@ func swapped(id int) []syscall.SysProcIDMap {
 // userNamespace makes a namespace with the given maps. Only a new process can, so it starts a stage
 // that is never sent a blueprint.
 func userNamespace(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := wire.SocketPair()
 	if err != nil {
 		return nil, err
 	}

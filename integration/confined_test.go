@@ -1,0 +1,262 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"clawbridge/integration/harness"
+	"clawbridge/integration/need"
+	"clawbridge/integration/sshd"
+)
+
+// A confined is an Env whose commands may run as another user.
+type confined struct {
+	*harness.Env
+	as *syscall.Credential // nil for the user who runs the tests
+}
+
+// confine gives the Env's files to the user, before each command and however they were made.
+func confine(t *testing.T, unprivileged bool, setups ...harness.Setup) confined {
+	c := confined{Env: harness.New(t, setups...)}
+	if unprivileged && os.Geteuid() == 0 {
+		account := sshd.Unprivileged(t)
+		c.as = &syscall.Credential{Uid: uint32(account.UID), Gid: uint32(account.GID)}
+		t.Cleanup(func() {
+			c.try("sandbox", "recreate", "--all", "--force", "--config", c.WriteFile(c.Dir+"/empty.json", "{}"))
+			c.try("daemon", "stop")
+		})
+	}
+	return c
+}
+
+func (c confined) command(args ...string) *exec.Cmd {
+	cmd := c.Command(args...)
+	if c.as != nil {
+		// Files may vanish while it works, so its verdict says nothing.
+		_ = c.Program("chown", "-hR", "--from=0", fmt.Sprintf("%d:%d", c.as.Uid, c.as.Gid), c.Dir).Run()
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.as}
+	}
+	return cmd
+}
+
+func (c confined) try(args ...string) harness.Result { return c.Start(c.command(args...))() }
+
+func (c confined) sh(script string) string {
+	c.T.Helper()
+	return strings.TrimSuffix(c.Succeed(c.command("run", "--", "sh", "-c", script)), "\n")
+}
+
+func (c confined) prints(script, want string) {
+	c.T.Helper()
+	if got := c.sh(script); got != want {
+		c.T.Errorf("%s\nprinted %q, want %q", script, got, want)
+	}
+}
+
+// cannot runs each line, which must fail, and not for want of a program.
+func (c confined) cannot(lines ...string) {
+	c.T.Helper()
+	var script strings.Builder
+	for i, line := range lines {
+		fmt.Fprintf(&script, "(%s) >/dev/null 2>&1; case $? in 0|127) echo %d;; esac\n", line, i)
+	}
+	for _, number := range strings.Fields(c.sh(script.String())) {
+		i, _ := strconv.Atoi(number)
+		c.T.Errorf("the sandbox could run, or lacks a program for: %s", lines[i])
+	}
+}
+
+// refuses expects a run to fail as our own failure, saying each of words.
+func (c confined) refuses(words ...string) {
+	c.T.Helper()
+	result := c.try("run", "--", "true")
+	for _, word := range words {
+		if result.Code != 125 || !strings.Contains(result.Stderr, word) {
+			c.T.Errorf("want a refusal with %q, got exit %d: %s", word, result.Code, result.Stderr)
+		}
+	}
+}
+
+func (c confined) uid() int {
+	if c.as != nil {
+		return int(c.as.Uid)
+	}
+	return os.Getuid()
+}
+
+func (c confined) ownerOf(name string) int {
+	info, err := os.Lstat(name)
+	c.Check(err)
+	return int(info.Sys().(*syscall.Stat_t).Uid)
+}
+
+// startJob leaves a process in the sandbox that runs until endJob.
+func (c confined) startJob() {
+	c.sh(`(while [ ! -e /tmp/end ]; do sleep 0.05; done) >/dev/null 2>&1 & echo $! >/tmp/job`)
+}
+
+func (c confined) endJob() {
+	c.sh(`kill -0 $(cat /tmp/job) && touch /tmp/end && while kill -0 $(cat /tmp/job) 2>/dev/null; do sleep 0.02; done`)
+}
+
+// eachUser runs test as root and as a user without privileges.
+func eachUser(t *testing.T, test func(*testing.T, confined), setups ...harness.Setup) {
+	t.Parallel()
+	for _, who := range []string{"root", "user"} {
+		t.Run(who, func(t *testing.T) {
+			if t.Parallel(); who == "root" {
+				need.Root(t)
+			}
+			test(t, confine(t, who == "user", setups...))
+		})
+	}
+}
+
+// eachConfinement runs test on both backends that bind the host's directories.
+func eachConfinement(t *testing.T, test func(*testing.T, confined)) {
+	t.Parallel()
+	t.Run("local", func(t *testing.T) { eachUser(t, test, harness.Local, harness.Mode("bind")) })
+	t.Run("docker", func(t *testing.T) {
+		t.Parallel()
+		test(t, confine(t, true, harness.Docker))
+	})
+}
+
+func TestConfinedWorkspaceIsSharedAndUnlitteredP7(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.Check(os.Chmod(c.Workspace, 0o700))
+		c.prints("pwd; ls -A; echo made >file", "/workspace")
+		entries, err := os.ReadDir(c.Workspace)
+		c.Check(err)
+		if len(entries) != 1 || c.Read("file") != "made\n" || c.ownerOf(c.Workspace+"/file") != c.uid() {
+			t.Errorf("the workspace has %v, owned by %d", entries, c.ownerOf(c.Workspace+"/file"))
+		}
+		// A mount would stay on the deleted directory.
+		c.Check(os.RemoveAll(c.Workspace))
+		c.Write("file", "cloned again")
+		c.prints("cat file", "cloned again")
+	})
+}
+
+func TestConfinedAccessNoneIsPrivateAndWritableP8(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.SetSandbox("workspaceAccess", "none")
+		c.Write("real", "hush")
+		c.sh("touch x")
+		c.cannot("test -e real", "test -e /agent", "test -e "+c.Workspace)
+		if _, err := os.Stat(c.Workspace + "/x"); err == nil {
+			t.Error("the file reached the real workspace")
+		}
+	})
+}
+
+func TestConfinedBindsHaveTheirOwnModesP2(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.SetSandbox("workspaceAccess", "ro")
+		c.Write("real", "agent's")
+		c.WriteFile(c.Dir+"/data/x", "data")
+		c.WriteFile(c.Dir+"/cache/x", "")
+		c.WriteFile(c.Dir+"/single", "one file")
+		c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro", c.Dir + "/cache:/var/cache/deep:rw,z", c.Dir + "/single:/single:ro"})
+		c.prints("cat /agent/real /data/x /single; echo cached >/var/cache/deep/x", "agent'sdataone file")
+		c.cannot("touch /agent/new", "touch /workspace/new", "touch /data/new", "echo >/single")
+		if got := c.ReadFile(c.Dir + "/cache/x"); got != "cached\n" {
+			t.Errorf("the writable bind has %q", got)
+		}
+		if got := c.try("run", "read", `{"path":"/data/x"}`); got.Code != 0 || !strings.Contains(got.Stdout, `"text":"data"`) {
+			t.Errorf("read: %+v", got)
+		}
+	})
+}
+
+func TestConfinedBindsAreCheckedAtEachStart(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.WriteFile(c.Dir+"/data/x", "data")
+		c.WriteFile(c.Home+"/.ssh/x", "a key")
+		c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro"})
+		c.prints("cat /data/x", "data")
+		c.Check(os.RemoveAll(c.Dir + "/data"))
+		c.refuses(c.Dir+"/data", "create it")
+		c.Check(os.Symlink(c.Home+"/.ssh", c.Dir+"/data"))
+		c.refuses("blocked")
+	})
+}
+
+func TestConfinedSkillsAreReadOnly(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		const skill = "---\nname: %s\ndescription: a skill\n---\n"
+		c.Write("skills/own/SKILL.md", fmt.Sprintf(skill, "own"))
+		c.sh("test -f skills/own/SKILL.md")
+		c.Write(".agents/skills/later/SKILL.md", fmt.Sprintf(skill, "later"))
+		c.sh("test -f .agents/skills/later/SKILL.md && touch .agents/other")
+		c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved")
+	})
+}
+
+func TestConfinedConfigAndStateAreOutOfReach(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		// The workspace holds the state directory, and a config beside it.
+		c.Set("agents.defaults.workspace", c.Home)
+		config := c.Home + "/conf/deep/openclaw.json"
+		text := c.ReadFile(c.State + "/openclaw.json")
+		c.WriteFile(config, text)
+		c.Environ = append(c.Environ, "OPENCLAW_CONFIG_PATH="+config)
+		attempts := []string{
+			"grep agents conf/deep/openclaw.json", "echo {} >conf/deep/openclaw.json", "rm conf/deep/openclaw.json",
+			"touch new && mv new conf/deep/openclaw.json", "mv conf/deep conf/moved", "mv conf moved", "ln conf/deep/openclaw.json link",
+			"ls .openclaw/clawbridge | grep .", "touch .openclaw/clawbridge/new", "mv .openclaw moved", "touch .openclaw/.env",
+		}
+		c.sh("touch conf/deep/neighbour")
+		c.cannot(attempts...)
+		// An editor's save takes the mount off the file.
+		c.Check(os.Rename(c.WriteFile(config+".new", text), config))
+		c.cannot(attempts...)
+		if c.ReadFile(config) != text {
+			t.Error("the config changed")
+		}
+	})
+}
+
+func TestConfinedChangeOfSettingsNeitherKeepsNorKills(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.Check(os.Mkdir(c.Dir+"/data", 0o755))
+		loose, strict := []string{c.Dir + "/data:/data:rw"}, []string{c.Dir + "/data:/data:ro"}
+		c.SetSandbox("docker.binds", loose)
+		c.startJob()
+		c.SetSandbox("docker.binds", strict)
+		c.refuses("a job is still running", "sandbox recreate")
+		c.SetSandbox("docker.binds", loose)
+		c.endJob()
+		c.SetSandbox("docker.binds", strict)
+		c.cannot("touch /data/x")
+		c.SetSandbox("docker.binds", loose)
+		c.sh("touch /data/x")
+	})
+}
+
+func TestConfinedRacingCallsShareOneSandboxD6(t *testing.T) {
+	eachConfinement(t, func(t *testing.T, c confined) {
+		c.SetSandbox("scope", "shared")
+		c.Set("agents.list", []map[string]any{{"id": "a", "default": true}, {"id": "b", "workspace": filepath.Dir(c.WriteFile(c.Dir+"/b/x", ""))}})
+		var commands []*exec.Cmd
+		for i := range 6 {
+			commands = append(commands, c.command("run", "--agent", "ab"[i%2:][:1], "--", "sh", "-c", "echo >>/dev/shm/calls"))
+		}
+		var waits []func() harness.Result
+		for _, cmd := range commands {
+			waits = append(waits, c.Start(cmd))
+		}
+		for _, wait := range waits {
+			if result := wait(); result.Code != 0 {
+				t.Errorf("%+v", result)
+			}
+		}
+		c.prints("wc -l </dev/shm/calls", "6")
+	})
+}

@@ -1,0 +1,231 @@
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/volume"
+
+	"clawbridge/integration/dockerd"
+	"clawbridge/integration/harness"
+)
+
+func inDocker(t *testing.T, setups ...harness.Setup) confined {
+	t.Parallel()
+	return confine(t, false, append([]harness.Setup{harness.Docker}, setups...)...)
+}
+
+// container inspects the Env's only container.
+func (c confined) container() container.InspectResponse {
+	c.T.Helper()
+	all := c.Containers()
+	if len(all) != 1 {
+		c.T.Fatalf("%d containers, want one", len(all))
+	}
+	found, err := dockerd.Shared(c.T).ContainerInspect(context.Background(), all[0].ID)
+	c.Check(err)
+	return found
+}
+
+func (c confined) leftNothingInTheEngine() {
+	c.T.Helper()
+	volumes, err := dockerd.Shared(c.T).VolumeList(context.Background(), volume.ListOptions{})
+	c.Check(err)
+	ours := func(v *volume.Volume) bool { return strings.HasPrefix(v.Name, filepath.Base(c.Dir)+"-") }
+	if containers := c.Containers(); len(containers) > 0 || slices.ContainsFunc(volumes.Volumes, ours) {
+		c.T.Errorf("left %d containers, or a volume", len(containers))
+	}
+}
+
+func TestDockerIsClosedByDefault(t *testing.T) {
+	c := inDocker(t)
+	secret := c.WriteFile(c.Home+"/secret", "hush")
+	c.Environ = append(c.Environ, "HOST_TOKEN=hush")
+	c.prints(`grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2 | sort -u; ip -o link show up | cut -d: -f2; ip route`, "0000000000000000\n1\n lo")
+	c.prints(`touch /tmp/a /var/tmp/a /run/a ~/a; touch /a 2>&1 | grep -c Read-only`, "1")
+	c.cannot("test -e "+secret, "test -e "+c.State, "test -e "+dockerd.Shared(t).Socket, "env | grep hush", "mount -t tmpfs none /tmp")
+
+	// D3: the end of input gets through the engine's stream.
+	count := c.Command("run", "--", "wc", "-c")
+	count.Stdin = strings.NewReader("test")
+	if got := c.Succeed(count); strings.TrimSpace(got) != "4" {
+		t.Errorf("wc -c printed %q", got)
+	}
+	// D1: the engine cannot kill an exec.
+	c.Fails(124, nil, "run", "--timeout", "300ms", "--", "sh", "-c", "sleep 987; touch proof")
+	c.cannot("ps | grep 'sleep 98[7]'", "test -e proof")
+
+	c.Must("sandbox", "recreate", "--force")
+	c.leftNothingInTheEngine()
+}
+
+func TestDockerAppliesEverySetting(t *testing.T) {
+	c := inDocker(t)
+	profile := `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["sync"], "action": "SCMP_ACT_KILL_PROCESS"}]}`
+	for key, value := range map[string]any{
+		"workdir": "/srv/work", "readOnlyRoot": false, "tmpfs": []string{"/scratch:size=1m"}, "network": "bridge", "capDrop": []string{"NET_RAW"},
+		"pidsLimit": 64, "memory": "256m", "memorySwap": "256m", "cpus": 1.5, "ulimits": map[string]any{"nofile": "500:600"},
+		"dns": []string{"127.0.0.9"}, "extraHosts": []string{"peer:127.0.0.8"}, "seccompProfile": c.WriteFile(c.Dir+"/seccomp.json", "\ufeff"+profile),
+	} {
+		c.SetSandbox("docker."+key, value)
+	}
+	c.prints(`pwd; touch /a; ulimit -Hn; grep -c 127.0.0.9 /etc/resolv.conf; grep -c peer /etc/hosts; grep -c 'scratch.*size=1024k' /proc/mounts; ip -o link | grep -c eth0`,
+		"/srv/work\n600\n1\n1\n1\n1")
+	c.cannot("sync")
+	host := c.container().HostConfig
+	if host.Memory != 256<<20 || host.NanoCPUs != 15e8 || *host.PidsLimit != 64 || !strings.HasSuffix(strings.Join(host.CapDrop, " "), "NET_RAW") {
+		t.Errorf("%+v", host)
+	}
+	// D2: orphans that nobody reaps would use up the limit.
+	c.prints(`for i in $(seq 200); do (true &); done; echo done`, "done")
+
+	// There is no GPU here, but the engine says so only if it was asked for one.
+	c.SetSandbox("docker.gpus", "device=GPU-none")
+	c.refuses("gpu", "NVIDIA")
+	c.leftNothingInTheEngine()
+}
+
+func TestDockerEnvironmentArrivesUnseenP6(t *testing.T) {
+	c := inDocker(t)
+	value := "hush-" + filepath.Base(c.Dir)
+	c.SetSandbox("docker.env", map[string]string{"FOO_API_KEY": value})
+	c.SetSandbox("docker.setupCommand", `echo "$FOO_API_KEY" >/tmp/setup`)
+	c.startJob()
+	c.prints(`echo "$FOO_API_KEY"; cat /tmp/setup`, value+"\n"+value)
+	metadata, err := json.Marshal(c.container())
+	c.Check(err)
+	if strings.Contains(string(metadata)+c.Succeed(c.Program("ps", "-efww")), value) {
+		t.Error("the value shows in the container's metadata or in a command line")
+	}
+}
+
+func TestDockerWritesAsTheWorkspacesOwnerD5(t *testing.T) {
+	c := inDocker(t)
+	c.Check(os.Chown(c.Workspace, 1003, 1004))
+	c.Check(os.Chmod(c.Workspace, 0o700))
+	c.SetSandbox("docker.setupCommand", "id -u >/tmp/setup")
+	c.prints("touch file ~/file; id -u; id -g; cat /tmp/setup", "1003\n1004\n0")
+	if owner := c.ownerOf(c.Workspace + "/file"); owner != 1003 {
+		t.Errorf("the file belongs to %d", owner)
+	}
+	c.SetSandbox("workspaceAccess", "none")
+	c.SetSandbox("docker.user", "worker")
+	c.prints("touch file ~/file; id -u; cat /tmp/setup", "1234\n1234")
+	c.SetSandbox("docker.user", "stranger")
+	c.refuses(`no user "stranger"`)
+}
+
+func TestDockerSetupRunsOnceAndAStoppedContainerResumes(t *testing.T) {
+	c := inDocker(t)
+	c.SetSandbox("docker.setupCommand", []string{"sleep 0.2", "echo ran >>setups"})
+	other := c.Start(c.Command("run", "--", "true"))
+	c.prints("cat setups", "ran")
+	if result := other(); result.Code != 0 {
+		t.Errorf("%+v", result)
+	}
+	first := c.container().ID
+	c.Check(dockerd.Shared(t).ContainerStop(t.Context(), first, container.StopOptions{}))
+	c.prints("cat setups", "ran")
+	// A newer build puts its own guest in.
+	c.Succeed(c.Program(anotherBuild(c.Env), "run", "--", "true"))
+	if c.container().ID != first || c.Read("setups") != "ran\n" {
+		t.Error("the container was replaced")
+	}
+}
+
+func TestDockerFailedSetupLeavesNothingD8(t *testing.T) {
+	c := inDocker(t, harness.Mode("remote"))
+	c.SetSandbox("docker.setupCommand", "echo installing; touch /usr/tool")
+	c.refuses("setupCommand", "installing", "Read-only", "readOnlyRoot")
+	c.leftNothingInTheEngine()
+
+	c.SetSandbox("docker.setupCommand", "sleep 600")
+	run := c.Command("run", "--", "true")
+	wait := c.Start(run)
+	harness.Eventually(t, "the setup runs", func() bool {
+		return slices.ContainsFunc(c.Containers(), func(found container.Summary) bool { return found.State == container.StateRunning })
+	})
+	c.Check(run.Process.Signal(syscall.SIGKILL))
+	wait()
+	harness.Eventually(t, "the abandoned container is removed", func() bool { return len(c.Containers()) == 0 })
+}
+
+func TestDockerMissingImageIsNeverSubstituted(t *testing.T) {
+	c := inDocker(t)
+	c.sh("touch /tmp/mark")
+	c.SetSandbox("docker.image", "openclaw-sandbox-common:bookworm-slim")
+	c.refuses("openclaw-sandbox-common:bookworm-slim", "sandbox build common")
+	c.SetSandbox("docker.image", dockerd.Busybox)
+	c.sh("test -e /tmp/mark") // the mistake cost nothing
+}
+
+func TestDockerLeavesAnotherProgramsContainerAlone(t *testing.T) {
+	c := inDocker(t)
+	c.sh("true")
+	name := c.container().Name
+	c.Must("sandbox", "recreate", "--force")
+	_, err := dockerd.Shared(t).ContainerCreate(t.Context(), &container.Config{Image: dockerd.Busybox, Cmd: []string{"true"}}, nil, nil, nil, name)
+	c.Check(err)
+	c.refuses("another program")
+	c.container()
+}
+
+func TestDockerVolumesOutliveAChangeOfSettings(t *testing.T) {
+	c := inDocker(t, harness.Mode("remote"))
+	c.Write("seeded", "from the host")
+	c.SetSandbox("docker.user", "worker")
+	c.prints("cat seeded; echo only copy >work", "from the host")
+	first := c.container().ID
+	c.SetSandbox("docker.pidsLimit", 100)
+	c.prints("cat work", "only copy")
+	if _, err := os.Stat(c.Workspace + "/work"); err == nil || c.container().ID == first {
+		t.Error("the file came home, or the container was kept")
+	}
+	c.SetSandbox("docker.user", "1000:1000")
+	c.refuses("belong to user worker")
+	c.Must("sandbox", "recreate", "--force")
+	c.leftNothingInTheEngine()
+}
+
+// hideFromEngine gives the engine an empty directory in place of dir, as another machine would have.
+func hideFromEngine(e *harness.Env, dir string) {
+	engine := dockerd.Shared(e.T)
+	e.Check(engine.Inside("mount", "-t", "tmpfs", "tmpfs", dir).Run())
+}
+
+func TestDockerNeverBindsWhatTheEngineCannotSee(t *testing.T) {
+	c := inDocker(t)
+	c.Write("sub/file", "ours")
+	hideFromEngine(c.Env, c.Workspace)
+	c.refuses("path parity", c.Workspace, "--workspace-mode mirror")
+	c.Set("agents.defaults.workspace", c.Workspace+"/sub") // which the engine lacks altogether
+	c.refuses("path parity")
+	c.leftNothingInTheEngine()
+
+	c.SetOwn("workspaceMode", "mirror")
+	c.prints("cat file; echo theirs >reply", "ours")
+	if got := c.Read("sub/reply"); got != "theirs\n" {
+		t.Errorf("the mirror brought %q", got)
+	}
+}
+
+func TestDockerSocketIsNeverBound(t *testing.T) {
+	c := inDocker(t)
+	// Only a context names this socket.
+	c.Check(os.Mkdir(c.Dir+"/data", 0o755))
+	listener, err := net.Listen("unix", c.Dir+"/data/engine")
+	c.Check(err)
+	relayToEngine(t, listener)
+	useContext(c.Env, fmt.Sprintf("unix://%s/data/engine", c.Dir))
+	c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro"})
+	c.refuses("blocked", "data/engine")
+}

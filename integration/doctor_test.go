@@ -1,0 +1,82 @@
+package integration
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"clawbridge/integration/dockerd"
+	"clawbridge/integration/harness"
+	"clawbridge/internal/doctor"
+)
+
+// doctorFinds expects the named checks to pass, and then the one called failing, if any, to fail
+// with words in its fix.
+func doctorFinds(e *harness.Env, result harness.Result, passing []string, failing, words string) {
+	e.T.Helper()
+	var report struct {
+		OK     bool
+		Checks []doctor.Check
+	}
+	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
+		e.T.Fatalf("%v: %+v", err, result)
+	}
+	found := map[string]doctor.Check{}
+	for _, check := range report.Checks {
+		found[check.Name] = check
+	}
+	for _, name := range passing {
+		if found[name].Status != doctor.OK {
+			e.T.Errorf("%s did not pass:\n%s", name, result.Stdout)
+		}
+	}
+	if failing != "" && (found[failing].Status != doctor.Failed || !strings.Contains(found[failing].Fix, words)) {
+		e.T.Errorf("%s did not fail with the fix %q:\n%s", failing, words, result.Stdout)
+	}
+	if healthy := failing == ""; report.OK != healthy || (result.Code == 0) != healthy {
+		e.T.Errorf("ok is %v, and the exit code %d:\n%s", report.OK, result.Code, result.Stdout)
+	}
+}
+
+func TestDoctorOnLocal(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Local)
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"config", "namespaces", "guest", "commands", "watch limits"}, "", "")
+	if left, _ := filepath.Glob(e.State + "/clawbridge/local/*"); len(left) > 0 {
+		t.Errorf("left %v", left)
+	}
+	doctorFinds(e, withoutNamespaces(e, "doctor", "--json"), []string{"config"}, "namespaces", "max_user_namespaces")
+	e.SetSandbox("docker.netwrok", "none")
+	doctorFinds(e, e.Try("doctor", "--json"), nil, "config", "")
+	if text := e.Try("doctor").Stdout; !strings.Contains(text, "netwrok") || !strings.Contains(text, "fix: ") {
+		t.Errorf("the text is:\n%s", text)
+	}
+}
+
+func TestDoctorOnDocker(t *testing.T) {
+	c := inDocker(t)
+	finds := func(passing []string, failing, words string) {
+		t.Helper()
+		doctorFinds(c.Env, c.Try("doctor", "--json"), passing, failing, words)
+	}
+	c.SetSandbox("mode", "non-main") // the main session is not sandboxed, but others will be
+	finds([]string{"engine", "image", "path parity", "container", "guest", "commands"}, "", "")
+	c.SetSandbox("docker.user", "worker")
+	finds([]string{"guest"}, "commands", "docker.user")
+	hideFromEngine(c.Env, c.Workspace)
+	finds([]string{"image"}, "path parity", "Docker-out-of-Docker")
+	c.leftNothingInTheEngine()
+	c.SetSandbox("docker.image", dockerd.Busybox+"-missing")
+	finds([]string{"engine"}, "image", "docker pull")
+	c.Environ = append(c.Environ, "DOCKER_HOST=unix://"+c.Dir+"/none.sock")
+	finds([]string{"config"}, "engine", "start the engine")
+}
+
+func TestDoctorOnSSH(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"ssh", "guest", "commands"}, "", "")
+	e.SetSandbox("ssh.knownHostsFile", e.WriteFile(e.Dir+"/no_hosts", ""))
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"config"}, "ssh", "no_hosts")
+}

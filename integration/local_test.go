@@ -1,0 +1,147 @@
+package integration
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"clawbridge/integration/harness"
+	"clawbridge/integration/need"
+)
+
+func TestLocalShowsTheSystemAndNothingOfTheUser(t *testing.T) {
+	eachUser(t, func(t *testing.T, c confined) {
+		secret := c.WriteFile(c.Home+"/secret", "hush")
+		c.Environ = append(c.Environ, "HOST_TOKEN=hush", "PATH="+c.Home+"/bin:/usr/share:/usr/bin:/bin")
+		c.prints(`echo a | awk '{print $1}'; id -un; hostname; echo "$PATH"; getent hosts localhost >/dev/null; touch ~/a /tmp/a /var/tmp/b /dev/shm/a`,
+			"a\nsandbox\nsandbox\n/usr/share:/usr/bin:/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin")
+		c.prints(`grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sort -u`, "0000000000000000\n1\n2")
+		c.prints(`ls /dev`, "fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero")
+		c.cannot("test -e "+secret, "test -e "+c.State, "test -e /etc/shadow", "test -e /root", "test -e /home",
+			"env | grep hush", "grep -a hush /proc/1/environ", "test $(ls -d /proc/[0-9]* | wc -l) -gt 8",
+			"test -w /usr", "test -w /etc/passwd", "test -w /", "test -w /proc/sys/kernel/core_pattern", "test -w /proc/sysrq-trigger -a ! -c /proc/sysrq-trigger",
+			"test -w /proc/1/exe", "chmod u+w /proc/1/exe", "cat /proc/keys", "unshare --user true", "mknod /tmp/zero c 1 5", "test $(id -u) = 0")
+	}, harness.Local)
+}
+
+func TestLocalHasLoopbackAndNoOtherNetwork(t *testing.T) {
+	eachUser(t, func(t *testing.T, c confined) {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		c.Check(err)
+		defer listener.Close()
+		connect := fmt.Sprintf("LC_ALL=C bash -c ': </dev/tcp/127.0.0.1/%d'", listener.Addr().(*net.TCPAddr).Port)
+		c.Succeed(c.Program("sh", "-c", connect))
+		// With loopback down, the network would be unreachable instead.
+		c.prints(connect+" 2>&1 | grep -c -m1 refused; tail -n +3 /proc/net/dev | grep -c -E ' (lo|eth|en)'", "1\n1")
+	}, harness.Local)
+}
+
+func TestLocalStartedByRootHasNoneOfRootsFiles(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	system, err := os.MkdirTemp("/opt", "clawbridge-test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(system) })
+	c := confine(t, false, harness.Local, harness.Mode("bind"))
+	c.Check(os.Chmod(system, 0o755))
+	c.WriteFile(system+"/public", "open")
+	c.Check(os.Chmod(c.WriteFile(system+"/private", "hush"), 0o640))
+	// A project among the system's directories is still the user's.
+	c.WriteFile(system+"/project/notes", "hush")
+	c.Set("agents.defaults.workspace", system+"/project")
+	c.SetSandbox("workspaceAccess", "none")
+	c.prints("cat "+system+"/public", "open")
+	c.cannot("cat "+system+"/private", "cat "+system+"/project/notes")
+}
+
+func TestLocalStartedByRootWritesAnotherUsersWorkspace(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	c := confine(t, false, harness.Local, harness.Mode("bind"))
+	c.Check(os.Chown(c.Workspace, 1003, 1003))
+	c.Check(os.Chmod(c.Workspace, 0o700))
+	c.sh("echo new >file")
+	if owner := c.ownerOf(c.Workspace + "/file"); owner != 1003 {
+		t.Errorf("the file belongs to %d", owner)
+	}
+}
+
+func TestLocalLeavesNoSetIDFileOnTheHost(t *testing.T) {
+	eachUser(t, func(t *testing.T, c confined) {
+		c.sh("touch file && chmod 755 file")
+		c.cannot("chmod u+s file", "chmod g+s file", "install -m 4755 file copy")
+		if found := c.Succeed(c.Program("find", ".", "-perm", "/6000")); found != "" {
+			t.Errorf("set-id files: %s", found)
+		}
+	}, harness.Local, harness.Mode("bind"))
+}
+
+func TestLocalOutlivesItsDaemonAndItsGuest(t *testing.T) {
+	eachUser(t, func(t *testing.T, c confined) {
+		c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")
+		c.startJob()
+		c.Succeed(c.command("daemon", "stop"))
+		c.endJob()
+
+		// The guest also leaves by itself, when it is idle.
+		first := c.sh("cut -d' ' -f22 /proc/1/stat")
+		c.try("run", "--", "sh", "-c", "kill -TERM 1; sleep 60")
+		c.prints("cat ~/note; test $(cut -d' ' -f22 /proc/1/stat) != "+first, "kept")
+
+		c.Succeed(c.command("sandbox", "recreate", "--force"))
+		if left, _ := filepath.Glob(c.State + "/clawbridge/local/*"); len(left) > 0 {
+			t.Errorf("left %v", left)
+		}
+		c.cannot("test -e ~/note")
+	}, harness.Local, harness.Mode("bind"))
+}
+
+func TestLocalUpgradeLetsOldJobsFinish(t *testing.T) {
+	t.Parallel()
+	c := confine(t, false, harness.Local, harness.Mode("bind"))
+	c.sh(`(while [ ! -e end ]; do sleep 0.05; done; touch ended) >/dev/null 2>&1 &`)
+	c.Succeed(c.Program(anotherBuild(c.Env), "run", "--", "touch", "end"))
+	harness.Eventually(t, "the old job ends by itself", func() bool {
+		_, err := os.Stat(c.Workspace + "/ended")
+		return err == nil
+	})
+}
+
+// anotherBuild is the command with another build id, readable by its owner only.
+func anotherBuild(e *harness.Env) string {
+	id := strings.TrimSpace(e.Succeed(e.Program("go", "tool", "buildid", harness.Binary)))
+	program := strings.Replace(e.ReadFile(harness.Binary), id, strings.Repeat("x", len(id)), 1)
+	// Written by another process, since a child forked while we had it open would make it "busy".
+	write := e.Program("sh", "-c", `umask 077; cat >"$0" && chmod 700 "$0"`, e.Dir+"/openclaw")
+	write.Stdin = strings.NewReader(program)
+	e.Succeed(write)
+	return e.Dir + "/openclaw"
+}
+
+// withoutNamespaces runs the command where the limit on user namespaces is zero.
+func withoutNamespaces(e *harness.Env, args ...string) harness.Result {
+	const script = `echo 0 >/proc/sys/user/max_user_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all "$@"`
+	unshare := []string{"--map-user=1000", "--map-group=1000", "--keep-caps", "sh", "-c", script, "sh", harness.Binary}
+	return e.Start(e.Program(need.Program(e.T, "unshare"), append(unshare, args...)...))()
+}
+
+func TestLocalNamesTheFixWhereNamespacesAreForbidden(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Local)
+	result := withoutNamespaces(e, "run", "--", "touch", e.Dir+"/ran")
+	if result.Code != 125 || !strings.Contains(result.Stderr, "user.max_user_namespaces") {
+		t.Errorf("%+v", result)
+	}
+	if left, _ := filepath.Glob(e.State + "/clawbridge/local/*"); len(left) > 0 {
+		t.Errorf("left %v", left)
+	}
+	if _, err := os.Stat(e.Dir + "/ran"); err == nil {
+		t.Error("the command ran on the host")
+	}
+}
+

@@ -1,0 +1,129 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/guestbin"
+	"clawbridge/runner"
+)
+
+// unfinished ends a container's name until its setupCommand has succeeded, so that one which a
+// crash interrupted is never taken for ready.
+const unfinished = "-setup"
+
+// A recipe is all that creating a container takes.
+type recipe struct {
+	config  *container.Config
+	host    *container.HostConfig
+	binary  *guestbin.Binary
+	volumes volumes
+}
+
+// prepare makes the recipe, and changes nothing in the engine.
+func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*recipe, error) {
+	arch, err := m.engine.CheckImage(ctx, m.spec.Docker.Image)
+	if err != nil {
+		return nil, err
+	}
+	r := &recipe{host: host}
+	if r.binary, err = guestFor(arch); err != nil {
+		return nil, err
+	}
+	user, err := m.user(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.volumes, err = m.planVolumes(ctx, user); err != nil {
+		return nil, err
+	}
+	host.Mounts = r.volumes.mounts
+	if err := m.engine.Mount(host, m.spec, m.Plan); err != nil {
+		return nil, err
+	}
+	stamp, err := json.Marshal(m.Stamp)
+	if err != nil {
+		return nil, err
+	}
+	// docker.env is not here, where `docker inspect` would show it: it travels with each command.
+	r.config = &container.Config{
+		Image:       m.spec.Docker.Image,
+		User:        user,
+		WorkingDir:  m.spec.Docker.Workdir,
+		Entrypoint:  []string{guestPath(r.binary)},
+		Cmd:         []string{"guest", "idle"},
+		Env:         []string{"OPENCLAW_CLI=1"},
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // the image's service is not running
+		Labels: map[string]string{
+			labelFormat: format, labelScope: m.spec.ScopeKey, labelStamp: string(stamp), labelGuest: r.binary.Hash, labelArch: arch,
+		},
+	}
+	return r, nil
+}
+
+// create makes and starts the container, or leaves nothing behind.
+func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (err error) {
+	name := m.name
+	if m.spec.Docker.SetupCommand != "" {
+		name += unfinished
+		if err := m.engine.removeNamed(ctx, name); err != nil {
+			return err
+		}
+	}
+	// The engine goes on with a request whose client has left, so these are seen through.
+	steady, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer func() {
+		if err == nil {
+			return
+		}
+		cleanup := m.engine.removeNamed(steady, name)
+		if cleanup == nil && r.volumes.fresh {
+			cleanup = m.engine.removeVolumes(steady, m.name)
+		}
+		if cleanup != nil {
+			caller.Notice(fmt.Sprintf("container %s may be left behind: %v", name, cleanup))
+		}
+	}()
+	created, err := m.engine.ContainerCreate(steady, r.config, r.host, nil, nil, name)
+	if err != nil {
+		return m.refused(err)
+	}
+	for _, warning := range created.Warnings { // such as a limit that the engine cannot enforce
+		caller.Notice("the Docker engine warns: " + fault.Printable(warning))
+	}
+	m.id, m.guest = created.ID, guestPath(r.binary)
+	owner, err := m.account(ctx, r.config.User)
+	if err != nil {
+		return err
+	}
+	if err := m.lendPrivateDir(owner); err != nil {
+		return err
+	}
+	if err := m.checkParity(ctx); err != nil {
+		return err
+	}
+	if err := m.install(ctx, r.binary, r.volumes.owned, owner); err != nil {
+		return err
+	}
+	if err := errors.Join(m.start(steady), context.Cause(ctx)); err != nil || name == m.name {
+		return err
+	}
+	if err := m.setUp(ctx, caller); err != nil {
+		return err
+	}
+	return m.engine.ContainerRename(steady, m.id, m.name)
+}
+
+func (m *machine) refused(err error) error {
+	if _, source, ok := strings.Cut(err.Error(), "bind source path does not exist: "); ok {
+		return m.noParity(source)
+	}
+	return fault.WithFix(fault.Unavailable.Errorf("creating container %s: %w", m.name, err), "check the settings under sandbox.docker")
+}

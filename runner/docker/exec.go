@@ -1,0 +1,80 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+)
+
+// startExec starts a command in a container, and returns its id and its streams. ctx bounds the
+// starting only.
+func (e *Engine) startExec(ctx context.Context, id string, options container.ExecOptions) (string, types.HijackedResponse, error) {
+	options.AttachStdout, options.AttachStderr = true, true
+	created, err := e.ContainerExecCreate(ctx, id, options)
+	if err != nil {
+		return "", types.HijackedResponse{}, err
+	}
+	// Once it has dialled, the client waits for the engine's answer whatever its context says.
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	spare := func() bool { return false }
+	defer func() { spare() }()
+	hook := func(conn net.Conn) { spare = context.AfterFunc(ctx, func() { conn.Close() }) }
+	streams, err := e.ContainerExecAttach(context.WithValue(ctx, dialHook{}, hook), created.ID, container.ExecAttachOptions{})
+	return created.ID, streams, err
+}
+
+// run runs a command to its end, and returns its exit code.
+func (e *Engine) run(ctx context.Context, id string, options container.ExecOptions, output io.Writer) (int, error) {
+	execID, streams, err := e.startExec(ctx, id, options)
+	if err != nil {
+		return 0, err
+	}
+	defer streams.Close()
+	defer context.AfterFunc(ctx, streams.Close)()
+	if _, err := stdcopy.StdCopy(output, output, streams.Reader); err != nil && ctx.Err() == nil {
+		return 0, err
+	}
+	// A command may close its output before it ends.
+	for {
+		state, err := e.ContainerExecInspect(ctx, execID)
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		if err != nil || !state.Running {
+			return state.ExitCode, err
+		}
+		pause(ctx)
+	}
+}
+
+// An execStream is a command's stdin and stdout. When it ends, its stderr says why.
+type execStream struct {
+	net.Conn
+	stdout *io.PipeReader
+}
+
+func newExecStream(streams types.HijackedResponse) *execStream {
+	stdout, into := io.Pipe()
+	go func() {
+		var stderr tail
+		_, err := stdcopy.StdCopy(into, &stderr, streams.Reader)
+		if len(stderr.data) > 0 {
+			err = fmt.Errorf("in the container: %s", stderr.line())
+		}
+		into.CloseWithError(err)
+	}()
+	return &execStream{streams.Conn, stdout}
+}
+
+func (s *execStream) Read(p []byte) (int, error) { return s.stdout.Read(p) }
+
+func (s *execStream) Close() error {
+	s.stdout.Close()
+	return s.Conn.Close()
+}

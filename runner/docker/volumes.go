@@ -1,0 +1,130 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/guestbin"
+	"clawbridge/runner/confine"
+)
+
+// What our own volume holds.
+const (
+	binDir  = confine.Own + "/bin"
+	runDir  = confine.Own + "/run"
+	homeDir = confine.Own + "/home"
+)
+
+// volumes are a container's writable places that are not the host's.
+type volumes struct {
+	mounts []mount.Mount
+	owned  []string // directories in our own volume that the container's user gets
+	fresh  bool     // they have names, and hold nothing yet
+}
+
+func volumeNames(container string) (own, workspace, agent string) {
+	return container + "-own", container + "-workspace", container + "-agent"
+}
+
+// planVolumes gives a bound workspace's container a volume that goes when it does. In other modes
+// the volumes may hold the only copy of work, so they have names and outlive a change of settings.
+func (m *machine) planVolumes(ctx context.Context, user string) (volumes, error) {
+	v := volumes{owned: []string{"run", "home", "state"}}
+	add := func(name, target string) {
+		options := &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelFormat: format, labelUser: user}}
+		v.mounts = append(v.mounts, mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, VolumeOptions: options})
+	}
+	if isBound(m.spec) {
+		add("", confine.Own)
+		return v, nil
+	}
+	own, workspace, agent := volumeNames(m.name)
+	add(own, confine.Own)
+	// Mounted a second time inside our own, a volume gets its owner from the same upload.
+	for dir, volume := range map[string][2]string{"workspace": {workspace, m.spec.Docker.Workdir}, "agent": {agent, confine.AgentDir(m.spec)}} {
+		if name, target := volume[0], volume[1]; target != "" {
+			add(name, target)
+			add(name, path.Join(confine.Own, dir))
+			v.owned = append(v.owned, dir)
+		}
+	}
+	existing, err := m.engine.VolumeInspect(ctx, workspace)
+	switch {
+	case errdefs.IsNotFound(err):
+		v.fresh = true
+	case err != nil:
+		return v, err
+	case existing.Labels[labelFormat] != format:
+		return v, fault.WithFix(fault.Unavailable.Errorf("volume %s was made by another program or version", workspace),
+			"remove it, or set sandbox.docker.containerPrefix")
+	case existing.Labels[labelUser] != user:
+		return v, fault.WithFix(fault.Unavailable.Errorf("the files of sandbox %s belong to user %s, not %s", m.name, existing.Labels[labelUser], user),
+			"change sandbox.docker.user back, or start afresh with `openclaw sandbox recreate`")
+	}
+	return v, nil
+}
+
+func (e *Engine) removeVolumes(ctx context.Context, container string) error {
+	own, workspace, agent := volumeNames(container)
+	var failures []error
+	for _, name := range []string{own, agent, workspace} {
+		found, err := e.VolumeInspect(ctx, name)
+		if err == nil && found.Labels[labelFormat] == format {
+			err = e.VolumeRemove(ctx, name, false)
+		}
+		if !errdefs.IsNotFound(err) {
+			failures = append(failures, err)
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func guestFor(arch string) (*guestbin.Binary, error) { return guestbin.For("linux", arch) }
+
+func guestPath(binary *guestbin.Binary) string { return binDir + "/" + binary.Hash }
+
+// install uploads the guest, and makes dirs for owner. The engine unpacks it, so this needs nothing
+// of the image.
+func (m *machine) install(ctx context.Context, binary *guestbin.Binary, dirs []string, owner account) error {
+	program, err := binary.Raw()
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	headers := []tar.Header{{Typeflag: tar.TypeDir, Name: "bin", Mode: 0o755, ModTime: now}}
+	for _, dir := range dirs {
+		header := tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, Uid: owner.uid, Gid: owner.gid, ModTime: now}
+		if dir == path.Base(runDir) {
+			header.Mode = 0o700
+		}
+		headers = append(headers, header)
+	}
+	headers = append(headers, tar.Header{Name: "bin/" + binary.Hash, Mode: 0o755, Size: binary.Size, ModTime: now})
+	var archive bytes.Buffer
+	packer := tar.NewWriter(&archive)
+	for _, header := range headers {
+		if err := packer.WriteHeader(&header); err != nil {
+			return err
+		}
+	}
+	if _, err := io.Copy(packer, bytes.NewReader(program)); err != nil {
+		return err
+	}
+	if err := packer.Close(); err != nil {
+		return err
+	}
+	if err := m.engine.CopyToContainer(ctx, m.id, confine.Own, &archive, container.CopyToContainerOptions{}); err != nil {
+		return fault.Unavailable.Errorf("copying the guest into container %s: %w", m.name, err)
+	}
+	return nil
+}

@@ -1,0 +1,10 @@
+// Package sandbox embeds the Dockerfiles, so that an installed binary builds the same images as the
+// scripts do.
+package sandbox
+
+import "embed"
+
+// Files is the context of every build.
+//
+//go:embed Dockerfile*
+var Files embed.FS
