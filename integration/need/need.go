@@ -3,16 +3,22 @@
 package need
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"testing"
 )
 
-// Missing ends the test, saying what it lacks.
+// Missing ends the test, saying what it lacks. A skip is also noted in the file that
+// CLAWBRIDGE_SKIPPED names, for scripts/test to list.
 func Missing(tb testing.TB, what string) {
 	tb.Helper()
 	if os.Getenv("CI") != "" {
 		tb.Fatalf("needs %s", what)
+	}
+	if list, err := os.OpenFile(os.Getenv("CLAWBRIDGE_SKIPPED"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644); err == nil {
+		fmt.Fprintf(list, "%s: needs %s\n", tb.Name(), what)
+		list.Close()
 	}
 	tb.Skipf("needs %s", what)
 }

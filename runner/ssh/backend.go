@@ -62,7 +62,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	if err != nil {
 		return nil, err
 	}
-	return Open(ctx, host, Options{Name: spec.SSH.Target, Plain: spec.Plain}, caller)
+	return Open(ctx, spec, host, Options{}, caller)
 }
 
 var errShared = errors.New("an SSH host is not ours to start or remove")

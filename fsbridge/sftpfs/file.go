@@ -1,0 +1,200 @@
+package sftpfs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"syscall"
+
+	"github.com/pkg/sftp"
+	"golang.org/x/sync/errgroup"
+
+	"clawbridge/fsbridge"
+)
+
+// chunkBytes is the largest request that every server takes.
+const chunkBytes = 32 << 10
+
+func notOpenable(at sight) error {
+	switch {
+	case at.isSymlink():
+		return syscall.ELOOP
+	case at.info.Mode.IsDir():
+		return syscall.EISDIR
+	}
+	return fsbridge.ErrNotRegular
+}
+
+func (t *tree) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm fs.FileMode) (fsbridge.File, error) {
+	create := flags&fsbridge.Create != 0
+	at, err := t.look(ctx, p)
+	switch {
+	case err != nil:
+	case !at.exists && !create:
+		err = syscall.ENOENT
+	case at.exists && create && flags&fsbridge.Exclusive != 0:
+		err = syscall.EEXIST
+	case at.exists && !at.info.Mode.IsRegular():
+		err = notOpenable(at) // opening a FIFO would stop the whole server
+	}
+	if err != nil {
+		return nil, failed("open", p, err)
+	}
+	handle, err := t.client.OpenFile(at.path, systemFlags(flags))
+	if !at.exists {
+		if err = t.whyNotMade(at, err); err == nil {
+			if err = t.narrow(perm, 0o666, handle.Chmod); err != nil {
+				handle.Close()
+			}
+		}
+	}
+	if err != nil {
+		return nil, failed("open", p, err)
+	}
+	return &file{Trees: t.Trees, handle: handle, name: p, place: t.places.add(at.path), dir: path.Dir(at.path), flags: flags}, nil
+}
+
+func systemFlags(flags fsbridge.OpenFlags) int {
+	system := os.O_RDONLY
+	if flags&fsbridge.Write != 0 {
+		if system = os.O_WRONLY; flags&fsbridge.Read != 0 {
+			system = os.O_RDWR
+		}
+	}
+	for flag, bit := range map[fsbridge.OpenFlags]int{
+		fsbridge.Create: os.O_CREATE, fsbridge.Exclusive: os.O_EXCL, fsbridge.Truncate: os.O_TRUNC, fsbridge.Append: os.O_APPEND,
+	} {
+		if flags&flag != 0 {
+			system |= bit
+		}
+	}
+	return system
+}
+
+type file struct {
+	*Trees
+	handle *sftp.File
+	name   fsbridge.Path
+	place  *place
+	dir    string
+	flags  fsbridge.OpenFlags
+}
+
+// inChunks calls do for each chunk of size bytes, several at once, until one fails.
+func inChunks(ctx context.Context, size, atOnce int, do func(start, end int) error) error {
+	group, stopped := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for start := 0; start < size && stopped.Err() == nil; start += chunkBytes {
+		group.Go(func() error { return do(start, min(start+chunkBytes, size)) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// ReadAt reads chunk by chunk, since only then does the library ask again after a short answer
+// rather than take it for the end.
+func (f *file) ReadAt(ctx context.Context, buf []byte, offset int64) (int, error) {
+	switch {
+	case offset < 0:
+		return 0, failed("read", f.name, syscall.EINVAL)
+	case f.flags&fsbridge.Read == 0 && f.flags&fsbridge.Write != 0:
+		return 0, failed("read", f.name, syscall.EBADF)
+	}
+	counts := make([]int, (len(buf)+chunkBytes-1)/chunkBytes)
+	err := inChunks(ctx, len(buf), maxInFlight, func(start, end int) (err error) {
+		counts[start/chunkBytes], err = f.handle.ReadAt(buf[start:end], offset+int64(start))
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return 0, failed("read", f.name, err)
+	}
+	total := 0
+	for _, n := range counts {
+		if total += n; n < chunkBytes {
+			break
+		}
+	}
+	if total < len(buf) {
+		return total, io.EOF
+	}
+	return total, nil
+}
+
+func (f *file) WriteAt(ctx context.Context, data []byte, offset int64) error {
+	atOnce := maxInFlight
+	switch {
+	case f.flags&fsbridge.Write == 0:
+		return failed("write", f.name, syscall.EBADF)
+	case f.flags&fsbridge.Append != 0:
+		// The order matters, and not every server heeds the flag.
+		info, err := f.Stat(ctx)
+		if err != nil {
+			return err
+		}
+		offset, atOnce = info.Size, 1
+	case offset < 0:
+		return failed("write", f.name, syscall.EINVAL)
+	}
+	return failed("write", f.name, f.whyNotWritten(f.dir, inChunks(ctx, len(data), atOnce, func(start, end int) error {
+		_, err := f.handle.WriteAt(data[start:end], offset+int64(start))
+		return err
+	})))
+}
+
+func (f *file) Stat(context.Context) (fsbridge.Info, error) {
+	info, err := f.handle.Stat()
+	if err != nil {
+		return fsbridge.Info{}, failed("stat", f.name, err)
+	}
+	return describe(info), nil
+}
+
+// SetAttr has to set times by name, and so first checks that the name still leads to this file, as
+// far as its attributes can tell.
+func (f *file) SetAttr(ctx context.Context, attr fsbridge.Attr) error {
+	name, _ := f.place.path()
+	timed := name != "" && (attr.ModTime != nil || attr.AccessTime != nil)
+	var named fs.FileInfo
+	var group errgroup.Group
+	if timed {
+		group.Go(func() (err error) {
+			named, err = f.client.Lstat(name)
+			return err
+		})
+	}
+	was, err := f.Stat(ctx)
+	nameErr := group.Wait()
+	switch {
+	case err != nil:
+		return err
+	case timed && (errors.Is(nameErr, fs.ErrNotExist) || nameErr == nil && describe(named) != was):
+		return failed("setattr", f.name, syscall.ESTALE)
+	case nameErr != nil:
+		return failed("setattr", f.name, nameErr)
+	}
+	if err = f.setAttr(f.handle, was, attr); err == nil && timed {
+		err = f.setTimes(name, was, attr)
+	}
+	return failed("setattr", f.name, err)
+}
+
+// Sync does nothing on a server that cannot flush.
+func (f *file) Sync(context.Context) error {
+	if !f.has("fsync") {
+		return nil
+	}
+	return failed("sync", f.name, f.handle.Sync())
+}
+
+func (f *file) Close() error {
+	f.place.close()
+	return failed("close", f.name, f.handle.Close())
+}

@@ -1,0 +1,246 @@
+package sftpfs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/pkg/sftp"
+	"golang.org/x/sync/errgroup"
+
+	"clawbridge/fsbridge"
+)
+
+// maxInFlight bounds the requests of one call.
+const maxInFlight = 64
+
+type tree struct {
+	*Trees
+	root *place
+}
+
+var _ fsbridge.FS = (*tree)(nil)
+
+// A sight is a path whose parents are all true directories, and what was found there.
+type sight struct {
+	path   string
+	exists bool
+	info   fsbridge.Info
+}
+
+func (s sight) dir() string { return path.Dir(s.path) }
+
+func (s sight) isSymlink() bool { return s.info.Mode.Type() == fs.ModeSymlink }
+
+// asDirectory is the error of using s as one.
+func (s sight) asDirectory() error {
+	switch {
+	case !s.exists:
+		return syscall.ENOENT
+	case !s.info.Mode.IsDir():
+		return syscall.ENOTDIR
+	}
+	return nil
+}
+
+func (t *tree) locate(ctx context.Context, p fsbridge.Path) (string, error) {
+	root, open := t.root.path()
+	_, err := fsbridge.ParsePath(string(p))
+	switch {
+	case err != nil:
+		return "", err
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case !open:
+		return "", fs.ErrClosed
+	case root == "":
+		return "", syscall.ENOENT
+	}
+	return path.Join(root, string(p)), nil
+}
+
+// look is the gate. It asks about p and all its parents at once.
+func (t *tree) look(ctx context.Context, p fsbridge.Path) (sight, error) {
+	full, err := t.locate(ctx, p)
+	if err != nil {
+		return sight{}, err
+	}
+	sights := make([]sight, strings.Count(string(p), "/")+1)
+	failures := make([]error, len(sights))
+	stat := t.client.Lstat
+	if p == fsbridge.Root {
+		stat = t.client.Stat
+	}
+	var asking sync.WaitGroup
+	for i := range slices.Backward(sights) {
+		sights[i].path, full = full, path.Dir(full)
+		asking.Go(func() {
+			info, err := stat(sights[i].path)
+			if err == nil {
+				sights[i].exists, sights[i].info = true, describe(info)
+			} else if !errors.Is(err, fs.ErrNotExist) {
+				failures[i] = err
+			}
+		})
+	}
+	asking.Wait()
+	last := len(sights) - 1
+	for i, parent := range sights[:last] {
+		if failures[i] != nil {
+			return sight{}, failures[i]
+		}
+		if err := parent.asDirectory(); err != nil {
+			return sight{}, err
+		}
+	}
+	return sights[last], failures[last]
+}
+
+// find is look for a path that has to exist.
+func (t *tree) find(ctx context.Context, p fsbridge.Path) (sight, error) {
+	at, err := t.look(ctx, p)
+	if err == nil && !at.exists {
+		err = syscall.ENOENT
+	}
+	return at, err
+}
+
+// vacancy is look for a path that must not.
+func (t *tree) vacancy(ctx context.Context, p fsbridge.Path) (sight, error) {
+	at, err := t.look(ctx, p)
+	if err == nil && at.exists {
+		err = syscall.EEXIST
+	}
+	return at, err
+}
+
+func describe(info fs.FileInfo) fsbridge.Info {
+	stat := info.Sys().(*sftp.FileStat)
+	return fsbridge.Info{
+		Mode:       fsbridge.FileMode(stat.Mode),
+		Size:       max(int64(stat.Size), 0),
+		ModTime:    int64(stat.Mtime) * int64(time.Second),
+		AccessTime: int64(stat.Atime) * int64(time.Second),
+		Links:      1,
+		UID:        stat.UID,
+		GID:        stat.GID,
+	}
+}
+
+func (t *tree) Stat(ctx context.Context, p fsbridge.Path) (fsbridge.Info, error) {
+	at, err := t.find(ctx, p)
+	if err == nil && at.isSymlink() {
+		at.info.Target, err = t.client.ReadLink(at.path)
+	}
+	return at.info, failed("stat", p, err)
+}
+
+func (t *tree) List(ctx context.Context, dir fsbridge.Path) ([]fsbridge.Entry, error) {
+	full, err := t.locate(ctx, dir)
+	if err != nil {
+		return nil, failed("list", dir, err)
+	}
+	// Reading changes nothing, so it need not wait for the gate; only its result does.
+	var gate errgroup.Group
+	gate.Go(func() error {
+		at, err := t.look(ctx, dir)
+		if err != nil {
+			return err
+		}
+		return at.asDirectory()
+	})
+	entries, err := t.readDir(ctx, full)
+	if refusal := gate.Wait(); refusal != nil {
+		err = refusal
+	}
+	if err == nil {
+		entries, err = t.readLinks(full, entries)
+	}
+	if err != nil {
+		return nil, failed("list", dir, err)
+	}
+	return entries, nil
+}
+
+func (t *Trees) readDir(ctx context.Context, dir string) ([]fsbridge.Entry, error) {
+	select {
+	case t.listings <- struct{}{}:
+		defer func() { <-t.listings }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	// The caller's context stays out: to give up on an opendir would leak the server's handle.
+	bounded, abort := context.WithCancelCause(context.Background())
+	defer abort(nil)
+	defer t.inbound.bound(abort)()
+	infos, err := t.client.ReadDirContext(bounded, dir)
+	if bounded.Err() != nil {
+		err = context.Cause(bounded)
+	}
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]fsbridge.Entry, len(infos))
+	for i, info := range infos {
+		if err := fsbridge.CheckName(info.Name()); err != nil {
+			return nil, err
+		}
+		entries[i] = fsbridge.Entry{Name: info.Name(), Info: describe(info)}
+	}
+	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(entries, func(a, b fsbridge.Entry) bool { return a.Name == b.Name }), nil
+}
+
+// readLinks fills in the targets, and drops the links that have gone meanwhile.
+func (t *Trees) readLinks(dir string, entries []fsbridge.Entry) ([]fsbridge.Entry, error) {
+	var group errgroup.Group
+	group.SetLimit(maxInFlight)
+	for i, entry := range entries {
+		if entry.Info.Mode.Type() != fs.ModeSymlink {
+			continue
+		}
+		group.Go(func() (err error) {
+			if entries[i].Info.Target, err = t.client.ReadLink(path.Join(dir, entry.Name)); errors.Is(err, fs.ErrNotExist) {
+				entries[i].Name, err = "", nil
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(entries, func(entry fsbridge.Entry) bool { return entry.Name == "" }), err
+}
+
+// SyncDir only checks dir, which SFTP cannot flush.
+func (t *tree) SyncDir(ctx context.Context, dir fsbridge.Path) error {
+	at, err := t.look(ctx, dir)
+	if err == nil {
+		err = at.asDirectory()
+	}
+	return failed("sync", dir, err)
+}
+
+func (t *tree) Space(ctx context.Context) (fsbridge.Space, error) {
+	root, err := t.locate(ctx, fsbridge.Root)
+	var space *sftp.StatVFS
+	if err == nil {
+		space, err = t.client.StatVFS(root)
+	}
+	if err != nil {
+		return fsbridge.Space{}, failed("statfs", fsbridge.Root, err)
+	}
+	return fsbridge.Space{
+		BlockSize: uint32(space.Frsize), Blocks: space.Blocks, FreeBlocks: space.Bfree, AvailableBlocks: space.Bavail,
+		Files: space.Files, FreeFiles: space.Ffree,
+	}, nil
+}
+
+func (t *tree) Close() error {
+	t.root.close()
+	return nil
+}

@@ -1,0 +1,95 @@
+// Package sftpfs gives the trees of a machine that offers only SFTP.
+//
+// The protocol knows paths, not directory handles, follows symlinks, and has one code for most
+// failures. So every call first looks at each name on its path, all in one round trip. That refuses
+// symlinks and FIFOs and yields the true errno, though a name swapped between the look and the act
+// goes unseen. Calls are slow singly and cheap together: any number may be in flight.
+//
+// Times are whole seconds, and a symlink's cannot be set. There are no inode numbers, link counts,
+// change times or change events. A context is heeded between requests; a request on a dead link
+// ends when its stream does.
+package sftpfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"syscall"
+
+	"github.com/pkg/sftp"
+
+	"clawbridge/fsbridge"
+)
+
+// maxListings keeps open directories within the fewest handles that a known server allows, 256.
+const maxListings = 96
+
+// Trees implements [fsbridge.Trees].
+type Trees struct {
+	client   *sftp.Client
+	stream   io.Closer
+	inbound  *inbound
+	umask    fs.FileMode
+	listings chan struct{}
+	places   places
+}
+
+// New starts SFTP on stream, past whatever a login script printed. The server does not tell its
+// umask, so the caller does. Closing stream makes New return.
+func New(stream io.ReadWriteCloser, umask fs.FileMode) (*Trees, error) {
+	t := &Trees{stream: stream, inbound: newInbound(stream), umask: umask, listings: make(chan struct{}, maxListings)}
+	var err error
+	if t.client, err = sftp.NewClientPipe(t.inbound, outbound{stream}); err != nil {
+		return nil, fmt.Errorf("start SFTP: %w", err)
+	}
+	return t, nil
+}
+
+// Wait returns once the stream has ended.
+func (t *Trees) Wait() error { return t.client.Wait() }
+
+// Close ends the stream and every call.
+func (t *Trees) Close() error { return t.stream.Close() }
+
+// Open implements [fsbridge.Trees]. The tree follows its root through renames made here, and
+// otherwise stays at the path.
+func (t *Trees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
+	err := context.Cause(ctx)
+	if err == nil && !path.IsAbs(dir) {
+		err = syscall.EINVAL
+	}
+	if err == nil {
+		var info fs.FileInfo
+		if info, err = t.client.Stat(dir); err == nil && !info.IsDir() {
+			err = syscall.ENOTDIR
+		}
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: dir, Err: translate(err)}
+	}
+	return &tree{Trees: t, root: t.places.add(path.Clean(dir))}, nil
+}
+
+// Watch implements [fsbridge.Trees].
+func (t *Trees) Watch(string) (fsbridge.Watcher, error) {
+	return nil, fmt.Errorf("SFTP has no change events: %w", errors.ErrUnsupported)
+}
+
+func (t *Trees) has(extension string) bool {
+	_, ok := t.client.HasExtension(extension + "@openssh.com")
+	return ok
+}
+
+// outbound keeps the io.EOF of a dead SSH channel from passing for the end of a file.
+type outbound struct{ io.WriteCloser }
+
+func (w outbound) Write(b []byte) (int, error) {
+	n, err := w.WriteCloser.Write(b)
+	if err != nil {
+		err = sftp.ErrSSHFxConnectionLost
+	}
+	return n, err
+}

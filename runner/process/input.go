@@ -1,0 +1,30 @@
+package process
+
+import "io"
+
+// Merged reports whether both outputs go to one writer, and so share a pipe.
+func (s Stdio) Merged() bool { return s.merged() }
+
+// Feed copies stdin, which may be nil, to a command and then ends its input. After a failure it
+// does not, since the command must not take a part for the whole.
+func Feed(input io.Writer, closeInput func() error, stdin io.Reader, terminal bool) {
+	last := byte('\n')
+	if stdin != nil {
+		_, err := io.Copy(writerFunc(func(data []byte) (int, error) {
+			last = data[len(data)-1]
+			return input.Write(data)
+		}), readerOnly{stdin})
+		if err != nil {
+			return
+		}
+	}
+	// A terminal's end of input is Ctrl-D at the start of a line; elsewhere it only ends the line.
+	switch {
+	case !terminal:
+		_ = closeInput()
+	case last == '\n' || last == '\r':
+		_, _ = io.WriteString(input, "\x04")
+	default:
+		_, _ = io.WriteString(input, "\x04\x04")
+	}
+}

@@ -1,0 +1,115 @@
+package plain
+
+import (
+	"context"
+	"crypto/rand"
+	"sync/atomic"
+	"time"
+
+	"clawbridge/runner/process"
+	"clawbridge/runner/ssh/client"
+)
+
+// A Starter is a [process.Starter] over SSH exec channels.
+type Starter struct {
+	pool    *pool
+	warden  *warden
+	spares  chan *launcher
+	wanted  chan struct{} // holds one value for each spare that nobody has set about starting
+	running atomic.Int64
+}
+
+// NewStarter takes over conn. It keeps spares channels open ahead of need.
+func NewStarter(ctx context.Context, host client.Host, conn client.Conn, spares int) (*Starter, error) {
+	s := &Starter{pool: newPool(host, conn), spares: make(chan *launcher, spares), wanted: make(chan struct{}, spares)}
+	var err error
+	if s.warden, err = startWarden(ctx, s.pool); err != nil {
+		s.pool.close()
+		return nil, err
+	}
+	for range spares {
+		s.wanted <- struct{}{}
+	}
+	go func() {
+		<-s.warden.gone // without it nothing could be stopped
+		s.pool.close()
+	}()
+	return s, nil
+}
+
+// Done is closed when the starter can run no more.
+func (s *Starter) Done() <-chan struct{} { return s.pool.life.Done() }
+
+// Close ends the commands that are running, and the connections.
+func (s *Starter) Close() error {
+	if s.running.Load() > 0 {
+		// The warden would do this unasked, but some servers kill it with its channel.
+		go s.warden.orders.CloseWrite() //nolint:errcheck // the link may be dead
+		select {
+		case <-s.warden.gone:
+		case <-time.After(2 * time.Second):
+		}
+	}
+	s.pool.close()
+	return nil
+}
+
+// Start implements [process.Starter].
+func (s *Starter) Start(ctx context.Context, cmd process.Command, stdio process.Stdio) (process.Process, error) {
+	token, mark := rand.Text(), rand.Text()
+	line, err := order(cmd, stdio.Merged() || cmd.Terminal != nil, token, mark)
+	if err != nil {
+		return nil, err
+	}
+	l, err := s.launcher(ctx, cmd.Terminal)
+	if err != nil {
+		return nil, err
+	}
+	c := &command{
+		Command: cmd, stdio: stdio, launcher: l, warden: s.warden, subject: subject{l.pid, mark}, token: "\x01" + token + " ",
+		started: make(chan struct{}), done: make(chan struct{}),
+	}
+	s.running.Add(1)
+	go func() {
+		defer close(c.done)
+		defer s.running.Add(-1)
+		c.exit, c.err = c.run(ctx, line)
+	}()
+	return c, nil
+}
+
+func (s *Starter) launcher(ctx context.Context, terminal *process.Terminal) (*launcher, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer s.replenish()
+	for terminal == nil {
+		select {
+		case l := <-s.spares:
+			if s.wanted <- struct{}{}; !isClosed(l.Ended()) {
+				return l, nil
+			}
+			l.Close()
+		default:
+			return startLauncher(ctx, s.pool, nil)
+		}
+	}
+	return startLauncher(ctx, s.pool, terminal)
+}
+
+func (s *Starter) replenish() {
+	for {
+		select {
+		case <-s.wanted:
+		default:
+			return
+		}
+		go func() {
+			if l, err := startLauncher(s.pool.life, s.pool, nil); err == nil {
+				s.spares <- l
+			} else {
+				s.wanted <- struct{}{} // the next command meets the failure itself
+			}
+		}()
+	}
+}
