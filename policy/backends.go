@@ -285,9 +285,10 @@ func (r *resolver) readOpenShell(settings section) {
 	o.GatewayEndpoint = settings.text("gatewayEndpoint", "")
 	o.Workspace = settings.text("workspace", "")
 	o.Policy = settings.trustedPath("policy")
+	seen := map[string]bool{"": true}
 	for _, provider := range settings.texts("providers") {
-		if provider = strings.TrimSpace(provider); provider != "" && !slices.Contains(o.Providers, provider) {
-			o.Providers = append(o.Providers, provider)
+		if provider = strings.TrimSpace(provider); !seen[provider] {
+			o.Providers, seen[provider] = append(o.Providers, provider), true
 		}
 	}
 	o.GPU = settings.boolean("gpu", false)

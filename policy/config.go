@@ -170,7 +170,12 @@ func (c *config) read() {
 		return
 	}
 	c.root, c.includes = node{value: tree}, files.files
-	c.variables.fillFromBlock(c.root.at("env"))
+	for _, block := range []node{{}, c.root.at("env"), c.root.at("env.vars")} {
+		if c.variables.fillFromBlock(block); files.references*c.variables.longest() > maxExpandedBytes {
+			c.report("", fmt.Errorf("its variables could expand it past the limit of %d bytes", maxExpandedBytes))
+			return
+		}
+	}
 	configSchema()(c, c.root)
 }
 

@@ -30,6 +30,8 @@ func TestBadConfigNamesItsCause(t *testing.T) {
 		"no object":          {"[]", []string{"must be an object, not a list"}},
 		"deep":               {strings.Repeat("[", 1<<20), []string{"limit of 64 levels"}},
 		"large":              {"{}" + strings.Repeat(" ", 2<<20), []string{"larger than the limit"}},
+		"many repeats":       {"[" + strings.Repeat("{a:1,a:1},", 1000) + "]", []string{"more than 100 keys"}},
+		"expanding":          {`{env: {A: "` + strings.Repeat("a", 1<<17) + `"}, x: "` + strings.Repeat("${A}", 1000) + `"}`, []string{"expand it past the limit"}},
 		"long key":           {"{" + strings.Repeat("k", 2000) + ": 1}", []string{"limit of 1024 bytes"}},
 		"repeated key":       {sandboxed("\n'mo\\u0064e': 'off'", ""), []string{"agents.defaults.sandbox.mode", ":2:1: this key appears twice"}},
 		"repeated section":   {sandboxed("", "agents: {}"), []string{"agents:", "appears twice"}},

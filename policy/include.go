@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 const (
@@ -19,9 +20,10 @@ const (
 
 // A loader reads a config with its includes.
 type loader struct {
-	roots []string // where includes may lie
-	files []string // every file that was asked for
-	bytes int
+	roots      []string // where includes may lie
+	files      []string // every file that was asked for
+	bytes      int
+	references int // to variables
 }
 
 // load reads the last file of chain, which the others led to.
@@ -43,6 +45,8 @@ func (l *loader) load(chain []string, check func(fs.FileInfo) error) (any, error
 
 func (l *loader) expand(tree any, chain []string) any {
 	switch value := tree.(type) {
+	case string:
+		l.references += strings.Count(value, "${")
 	case []any:
 		for i := range value {
 			value[i] = l.expand(value[i], chain)

@@ -13,6 +13,7 @@ import (
 const (
 	maxNesting  = 64
 	maxKeyBytes = 1024
+	maxRepeats  = 100 // each costs a pass over the text to locate
 )
 
 // A flaw stands in the tree for a value that is ambiguous or could not be included. It is an error
@@ -97,7 +98,9 @@ func (o *outline) run() error {
 			if wordEnd-word > maxKeyBytes {
 				return o.errorAt(word, fmt.Sprintf("this key is longer than the limit of %d bytes", maxKeyBytes))
 			}
-			o.addKey(word, wordEnd)
+			if o.addKey(word, wordEnd); len(o.repeats) > maxRepeats {
+				return o.errorAt(word, fmt.Sprintf("more than %d keys appear twice in their objects", maxRepeats))
+			}
 			word = wordEnd
 		default:
 			if i != wordEnd {

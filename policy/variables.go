@@ -53,28 +53,36 @@ func spelled(name, first, more string) bool {
 func isVariable(name string) bool { return spelled(name, upper+"_", digits) }
 func isEnvName(name string) bool  { return spelled(name, upper+lower+"_", digits) }
 
-// fill gives name a value unless a stronger source has.
-func (env environment) fill(name, value string) {
-	if env[name] == "" {
-		env[name] = value
+// fill takes the values that no stronger source has given.
+func (env environment) fill(values environment) {
+	for name, value := range values {
+		if env[name] == "" {
+			env[name] = value
+		}
 	}
 }
 
-// fillFromBlock reads the config's env and env.vars.
+// fillFromBlock reads the config's env or env.vars.
 func (env environment) fillFromBlock(block node) {
-	for _, from := range []node{block, block.at("vars")} {
-		values := environment{} // apart, so that the order of a map does not matter
-		for name, value := range from.object() {
-			if text, ok := value.(string); ok {
-				if text, unset := env.expand(text); unset == "" {
-					values[name] = text
-				}
+	values := environment{} // apart, so that the order of a map does not matter
+	for name, value := range block.object() {
+		if text, ok := value.(string); ok {
+			if text, unset := env.expand(text); unset == "" {
+				values[name] = text
 			}
 		}
-		for name, value := range values {
-			env.fill(name, value)
-		}
 	}
+	env.fill(values)
+}
+
+// maxExpandedBytes bounds the references to variables times the longest value.
+const maxExpandedBytes = 64 << 20
+
+func (env environment) longest() (length int) {
+	for _, value := range env {
+		length = max(length, len(value))
+	}
+	return length
 }
 
 // fillFromFile reads a .env file, if there is one. Like OpenClaw's reader, and unlike the Go
@@ -110,8 +118,6 @@ func (env environment) fillFromFile(file string) error {
 		}
 		text = rest
 	}
-	for name, value := range values {
-		env.fill(name, value)
-	}
+	env.fill(values)
 	return nil
 }
