@@ -150,10 +150,11 @@ func (m Mount) below(role Role, rel string) Mount {
 
 // protect hides the config and our state wherever a mount would show them.
 func (p Plan) protect(spec *policy.Spec) (Plan, error) {
-	for _, mount := range slices.Clone(p) {
+	shown := slices.Clone(p)
+	for _, mount := range shown {
 		for _, rel := range spec.ProtectedIn(mount.Source) {
 			hidden := mount.below(RoleHidden, rel)
-			if p.holder(hidden.Target).Target != mount.Target {
+			if shown.holder(hidden.Target).Target != mount.Target {
 				continue // another mount covers it, and has its own turn
 			}
 			info, err := os.Lstat(hidden.Source)
