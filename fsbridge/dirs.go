@@ -97,3 +97,13 @@ func unlessGone(err error) error {
 func IsAbsent(err error) bool {
 	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
 }
+
+// InTree lends act the tree at dir, opened for the occasion.
+func InTree[Result any](ctx context.Context, trees Trees, dir string, act func(FS) (Result, error)) (result Result, err error) {
+	tree, err := trees.Open(ctx, dir)
+	if err != nil {
+		return result, err
+	}
+	defer tree.Close()
+	return act(tree)
+}

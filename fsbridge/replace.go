@@ -30,8 +30,8 @@ func IsTemp(name string) bool {
 type Temp struct {
 	File
 	Path    Path // where it is until Commit
+	Target  Path // where Commit puts it
 	tree    FS
-	target  Path
 	settled bool
 }
 
@@ -42,16 +42,16 @@ func CreateTemp(ctx context.Context, tree FS, target Path, perm fs.FileMode) (*T
 	if err != nil {
 		return nil, err
 	}
-	return &Temp{File: file, Path: p, tree: tree, target: target}, nil
+	return &Temp{File: file, Path: p, tree: tree, Target: target}, nil
 }
 
-// Commit closes the file and renames it to its target, which it can do once or, after EEXIST, again.
+// Commit closes the file and renames it to Target. After EEXIST it may be tried again.
 // After an [Exchange], Path names what was there before, and Discard removes that.
 func (t *Temp) Commit(ctx context.Context, how RenameMode) error {
 	if err := t.Close(); err != nil && !errors.Is(err, fs.ErrClosed) {
 		return err
 	}
-	err := t.tree.Rename(ctx, t.Path, t.target, how)
+	err := t.tree.Rename(ctx, t.Path, t.Target, how)
 	t.settled = err == nil && how != Exchange
 	return err
 }

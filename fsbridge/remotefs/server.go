@@ -37,16 +37,16 @@ func (s *server) servePaths() {
 		return tree.Rename(ctx, p, args.To, args.How)
 	})
 	statMethod.Handle(s.router, func(ctx context.Context, r request[wire.None]) (fsbridge.Info, error) {
-		return inTree(ctx, s, r.Dir, func(tree fsbridge.FS) (fsbridge.Info, error) { return tree.Stat(ctx, r.Path) })
+		return fsbridge.InTree(ctx, s.trees, r.Dir, func(tree fsbridge.FS) (fsbridge.Info, error) { return tree.Stat(ctx, r.Path) })
 	})
 	spaceMethod.Handle(s.router, func(ctx context.Context, r request[wire.None]) (fsbridge.Space, error) {
-		return inTree(ctx, s, r.Dir, func(tree fsbridge.FS) (fsbridge.Space, error) { return tree.Space(ctx) })
+		return fsbridge.InTree(ctx, s.trees, r.Dir, func(tree fsbridge.FS) (fsbridge.Space, error) { return tree.Space(ctx) })
 	})
 	listMethod.Handle(s.router, s.list)
 }
 
 func (s *server) list(ctx context.Context, r request[wire.None], stream *wire.Stream) error {
-	entries, err := inTree(ctx, s, r.Dir, func(tree fsbridge.FS) ([]fsbridge.Entry, error) { return tree.List(ctx, r.Path) })
+	entries, err := fsbridge.InTree(ctx, s.trees, r.Dir, func(tree fsbridge.FS) ([]fsbridge.Entry, error) { return tree.List(ctx, r.Path) })
 	if err != nil {
 		return err
 	}
@@ -69,15 +69,6 @@ func withoutArgs(op func(fsbridge.FS, context.Context, fsbridge.Path) error) ope
 
 func handleChange[Args any](s *server, method wire.Method[request[Args], wire.None], op operation[Args]) {
 	method.Handle(s.router, func(ctx context.Context, r request[Args]) (wire.None, error) {
-		return inTree(ctx, s, r.Dir, func(tree fsbridge.FS) (wire.None, error) { return none, op(tree, ctx, r.Path, r.Args) })
+		return fsbridge.InTree(ctx, s.trees, r.Dir, func(tree fsbridge.FS) (wire.None, error) { return none, op(tree, ctx, r.Path, r.Args) })
 	})
-}
-
-func inTree[Result any](ctx context.Context, s *server, dir string, act func(fsbridge.FS) (Result, error)) (result Result, err error) {
-	tree, err := s.trees.Open(ctx, dir)
-	if err != nil {
-		return result, err
-	}
-	defer tree.Close()
-	return act(tree)
 }

@@ -51,7 +51,7 @@ func (s *server) serveFiles() {
 
 // hold keeps a file open for as long as its stream.
 func (s *server) hold(ctx context.Context, r request[openArgs], stream *wire.Stream) error {
-	_, err := inTree(ctx, s, r.Dir, func(tree fsbridge.FS) (wire.None, error) {
+	_, err := fsbridge.InTree(ctx, s.trees, r.Dir, func(tree fsbridge.FS) (wire.None, error) {
 		file, err := tree.Open(ctx, r.Path, r.Args.Flags, r.Args.Perm)
 		if err != nil {
 			return none, err

@@ -1,0 +1,119 @@
+package stage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/order"
+	"clawbridge/sync/scan"
+	"clawbridge/sync/stage/place"
+	"clawbridge/sync/tree"
+)
+
+// A MediaFile is a file that the user named.
+type MediaFile struct {
+	Name string // for it in the workspace
+	Path string // absolute, and free of symlinks
+}
+
+// FindMedia checks every name before anything is copied. It runs in the user's own process, for
+// which alone a relative path or /dev/stdin has its meaning.
+func FindMedia(names []string, maxBytes int64) ([]MediaFile, error) {
+	files := make([]MediaFile, len(names))
+	for i, name := range names {
+		info, err := os.Stat(name)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("cannot add %s: %w", name, errors.Unwrap(err))
+		case !info.Mode().IsRegular():
+			return nil, fault.WithFix(fmt.Errorf("cannot add %s: it is not a regular file", name), "name the files in a directory, or save a pipe's data to a file")
+		case info.Size() > maxBytes:
+			return nil, fault.WithFix(fmt.Errorf("cannot add %s: its %d bytes are over the limit of %d", name, info.Size(), maxBytes),
+				"raise plugins.entries.clawbridge.config.mediaMaxBytes")
+		}
+		path, err := filepath.EvalSymlinks(name)
+		if err == nil && !filepath.IsAbs(path) {
+			path, err = fromWorkingDir(path)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot add %s: %w", name, err)
+		}
+		files[i] = MediaFile{Name: mediaName(filepath.Base(name)), Path: path}
+	}
+	return files, nil
+}
+
+// fromWorkingDir is filepath.Abs without $PWD, from which ".." may lead somewhere else.
+func fromWorkingDir(path string) (string, error) {
+	dir, err := syscall.Getwd()
+	return filepath.Join(dir, path), err
+}
+
+// mediaName keeps a name printable on one line, and keeps an attachment from being a dotfile that
+// git or an editor obeys.
+func mediaName(name string) string {
+	name = strings.Map(func(r rune) rune {
+		if !unicode.IsGraphic(r) || r == unicode.ReplacementChar {
+			return '_'
+		}
+		return r
+	}, name)
+	if rest, hidden := strings.CutPrefix(name, "."); hidden {
+		return "_" + rest
+	}
+	return name
+}
+
+// Media copies files into the sandbox's workspace, as [place.AddMedia] does.
+func (s *Stager) Media(ctx context.Context, sb Sandbox, views []order.View, files []MediaFile, progress func(done, total int64)) ([]fsbridge.Path, error) {
+	var done, total int64
+	attachments := make([]place.Attachment, len(files))
+	for i, file := range files {
+		source := place.Location{Root: filepath.Dir(file.Path), Path: fsbridge.Path(filepath.Base(file.Path))}
+		entry, err := describeMedia(ctx, source)
+		if err != nil {
+			return nil, fmt.Errorf("cannot add %s: %w", file.Path, err)
+		}
+		attachments[i], total = place.Attachment{Name: file.Name, Source: source, Entry: entry}, total+entry.Size
+	}
+	if sb.OnHost() {
+		views = nil // the feeds are in the guest; they catch up by themselves
+	}
+	conn, workspace := s.reach(sb)
+	return place.AddMedia(ctx, conn, views, workspace, attachments, func(bytes int64) {
+		done += bytes
+		progress(done, total)
+	})
+}
+
+func describeMedia(ctx context.Context, source place.Location) (*tree.Entry, error) {
+	dir, err := localfs.Open(source.Root)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return describeFile(ctx, dir, source.Path)
+}
+
+// describeFile hashes what was a regular file a moment ago.
+func describeFile(ctx context.Context, dir fsbridge.FS, p fsbridge.Path) (*tree.Entry, error) {
+	entry, err := scan.Describe(ctx, dir, p, nil)
+	switch {
+	case err != nil:
+		return nil, err
+	case entry.Is(tree.Other):
+		return nil, errors.New(entry.Target)
+	case !entry.Is(tree.File):
+		return nil, errors.New("it was removed while it was being read")
+	}
+	return entry, nil
+}

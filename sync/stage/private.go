@@ -1,0 +1,84 @@
+package stage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/policy"
+)
+
+const maxBootstrapBytes = 2 << 20
+
+// Private gives the directory that stands in for the workspace under access none and ro the agent's
+// bootstrap files, where it lacks them. Nothing else is copied, and nothing is overwritten.
+func Private(ctx context.Context, spec *policy.Spec) error {
+	if spec.Source() != spec.PrivateDir {
+		return nil
+	}
+	private, err := localfs.Open(spec.PrivateDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		if spec.WorkspaceMode == policy.WorkspaceMirror {
+			return nil // an empty directory in its place would read as a deletion
+		}
+		if err = os.MkdirAll(spec.PrivateDir, 0o700); err == nil {
+			private, err = localfs.Open(spec.PrivateDir)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("prepare the private workspace: %w", err)
+	}
+	defer private.Close()
+	for _, name := range [...]fsbridge.Path{"AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "BOOTSTRAP.md"} {
+		if _, err := private.Stat(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		content, ok := readBootstrap(ctx, spec.Workspace, name)
+		if !ok {
+			continue
+		}
+		err := fsbridge.ReplaceFile(ctx, private, name, bytes.NewReader(content), fsbridge.ReplaceOptions{Perm: 0o644, How: fsbridge.NoReplace})
+		// The sandbox may have made the name meanwhile, or its workspace read-only; both are its right.
+		if err != nil && !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("copy %s to %s: %w", name, spec.PrivateDir, err)
+		}
+	}
+	return nil
+}
+
+// readBootstrap follows a link, such as AGENTS.md to CLAUDE.md, only to a file in the workspace.
+func readBootstrap(ctx context.Context, workspace string, name fsbridge.Path) (content []byte, ok bool) {
+	file := filepath.Join(workspace, string(name))
+	if _, err := os.Stat(file); err != nil {
+		return nil, false // the common case, at the price of one system call
+	}
+	root, rootErr := filepath.EvalSymlinks(workspace)
+	resolved, err := filepath.EvalSymlinks(file)
+	p, inside := below(root, resolved)
+	if rootErr != nil || err != nil || !inside {
+		return nil, false
+	}
+	tree, err := localfs.Open(root)
+	if err != nil {
+		return nil, false
+	}
+	defer tree.Close()
+	content, err = fsbridge.ReadFile(ctx, tree, p, maxBootstrapBytes)
+	return content, err == nil
+}
+
+// below returns the path that leads from root to file, if file is in root.
+func below(root, file string) (fsbridge.Path, bool) {
+	rel, err := filepath.Rel(root, file)
+	if rel == "." {
+		return fsbridge.Root, true
+	}
+	p, invalid := fsbridge.ParsePath(rel)
+	return p, err == nil && invalid == nil
+}

@@ -1,0 +1,161 @@
+// Package stage furnishes a sandbox's workspace with what does not come from the project: the
+// private workspace's first files, the skills, and media.
+//
+// All of it runs on every call, so each part has a warm path that reads no file and takes no round
+// trip. A catalog remembers the skills on the host until an observer sees their directories
+// change; which of them a session gets is decided anew each time; and a [place.Lease] says that
+// the sandbox still has them.
+package stage
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/order"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/sync/stage/place"
+)
+
+// Generated is the path in a sandbox's workspace that belongs to the skills. No mirror carries it.
+func Generated(spec *policy.Spec) fsbridge.Path {
+	if spec.Access == policy.AccessRW {
+		return ".openclaw/sandbox-skills"
+	}
+	return "skills"
+}
+
+// SkillsPath is where a sandbox's workspace shows the staged skills.
+func SkillsPath(spec *policy.Spec) fsbridge.Path {
+	if spec.Access == policy.AccessRW {
+		return Generated(spec).Join("skills")
+	}
+	return Generated(spec)
+}
+
+// SkillsDir is the host directory that a backend mounts read-only at [SkillsPath] when the project
+// itself is bound, so that no skill is ever copied into it. It is absent or empty without skills.
+func SkillsDir(spec *policy.Spec) string { return besideProject(spec).String() }
+
+func besideProject(spec *policy.Spec) place.Location {
+	return place.Location{Root: policy.DataDir(spec.StateDir), Path: "skills/" + fsbridge.Path(spec.Slug)}
+}
+
+// A Sandbox is what staging needs to know of one.
+type Sandbox struct {
+	Key       string // the same for every call that means this sandbox
+	Spec      *policy.Spec
+	Conn      wire.Conn
+	Workspace string // as the guest sees it
+}
+
+// OnHost reports whether the workspace is a directory of the host's, which is then written directly:
+// the sandbox may have it read-only, or not be running yet.
+func (sb Sandbox) OnHost() bool {
+	return !sb.Spec.Sandboxed || sb.Spec.WorkspaceMode == policy.WorkspaceBind
+}
+
+// A Stager stages for any number of sandboxes at once.
+type Stager struct {
+	host     *wire.Mux
+	catalogs catalogs
+	stages   sync.Map // *skillStage by Sandbox.Key
+}
+
+// A skillStage is what one sandbox has been given.
+type skillStage struct {
+	turn  chan struct{} // a lock that can be waited for with a context
+	lease *place.Lease
+	told  []string
+}
+
+// New returns a Stager, which the caller closes.
+func New() *Stager {
+	router := new(wire.Router)
+	place.Serve(router, localfs.Trees{}, new(order.Feeds))
+	return &Stager{host: wire.Pipe(router), catalogs: catalogs{trees: localfs.Trees{}}}
+}
+
+// Close ends the leases on the host, and stops watching.
+func (s *Stager) Close() error {
+	s.catalogs.close()
+	return s.host.Close()
+}
+
+// reach returns the way to the sandbox's workspace.
+func (s *Stager) reach(sb Sandbox) (conn wire.Conn, workspace string) {
+	if sb.OnHost() {
+		return s.host, sb.Spec.Source()
+	}
+	return sb.Conn, sb.Workspace
+}
+
+// Skills brings the sandbox's skills up to date. Trouble with a skill, or with their place in the
+// workspace, must not keep the agent from working: it goes to notice, once.
+func (s *Stager) Skills(ctx context.Context, sb Sandbox, notice func(string)) error {
+	stage, err := s.lock(ctx, sb.Key)
+	if err != nil {
+		return err
+	}
+	defer stage.unlock()
+
+	skills, problems := s.catalogs.choose(ctx, sb.Spec)
+	conn, workspace := s.reach(sb)
+	target := place.Target{Location: place.Location{Root: workspace, Path: SkillsPath(sb.Spec)}, HideFromGit: sb.Spec.Access == policy.AccessRW}
+	if sb.OnHost() && sb.Spec.Access == policy.AccessRW {
+		target.Location = besideProject(sb.Spec)
+	}
+	if !stage.lease.Covers(target, skills) {
+		stage.lease.Release()
+		stage.lease, err = place.Install(ctx, conn, target, skills)
+	}
+	switch {
+	case err != nil && (ctx.Err() != nil || errors.Is(err, fault.Unavailable)):
+		return err
+	case err != nil && !errors.Is(err, fs.ErrNotExist): // a missing workspace is for the call to report
+		problems = append(problems, strings.TrimSuffix("the skills were not refreshed: "+err.Error()+"; "+fault.FixOf(err), "; "))
+	}
+	for _, problem := range problems {
+		if !slices.Contains(stage.told, problem) {
+			notice(fault.Printable(problem))
+		}
+	}
+	stage.told = problems
+	return nil
+}
+
+func (s *Stager) lock(ctx context.Context, key string) (*skillStage, error) {
+	entry, _ := s.stages.LoadOrStore(key, &skillStage{turn: make(chan struct{}, 1)})
+	stage := entry.(*skillStage)
+	select {
+	case stage.turn <- struct{}{}:
+		return stage, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (stage *skillStage) unlock() { <-stage.turn }
+
+// Forget drops what is kept for a sandbox that has been removed.
+func (s *Stager) Forget(ctx context.Context, sb Sandbox) error {
+	stage, err := s.lock(ctx, sb.Key)
+	if err != nil {
+		return err
+	}
+	defer stage.unlock()
+	stage.lease.Release()
+	s.stages.Delete(sb.Key)
+	if sb.OnHost() && sb.Spec.Access == policy.AccessRW {
+		return os.RemoveAll(SkillsDir(sb.Spec))
+	}
+	return nil
+}
