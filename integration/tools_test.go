@@ -197,6 +197,28 @@ func TestToolsCannotWriteTheConfig(t *testing.T) {
 	toolMust(e, "write", toolArgs{"path": "conf/other.json", "content": "{}"})
 }
 
+// The account on the SSH server is unprivileged, so permissions count there.
+func TestToolsRespectPermissions(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	e.Sh("mkdir locked; echo a > locked/open; echo a > frozen; chmod 555 locked frozen")
+	toolRefuses(e, "denied", "permission denied", "edit", toolArgs{"path": "frozen", "oldText": "a", "newText": "b"})
+	toolRefuses(e, "denied", "permission denied", "apply_patch", toolPatch("*** Add File: new\n*** Add File: locked/new"))
+	toolMust(e, "edit", toolArgs{"path": "locked/open", "oldText": "a", "newText": "b"})
+	if got := e.Sh("chmod 755 locked; cat frozen locked/*; test ! -e new"); got != "a\nb" {
+		t.Errorf("the sandbox has %q", got)
+	}
+}
+
+func TestToolsJobsCountAsUseOfTheSandbox(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Local, harness.Mode("bind"))
+	toolStart(e, toolArgs{"command": "sleep 600"})
+	if got := e.Try("sandbox", "recreate"); !strings.Contains(got.Stdout+got.Stderr, "1 running job") {
+		t.Errorf("recreate does not name the job: %+v", got)
+	}
+}
+
 func TestToolsOnTheHost(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Host)

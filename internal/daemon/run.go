@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner/process"
+	"clawbridge/runner/tools"
 )
 
 // RunArgs is the command line of `run -- CMD`.
@@ -63,7 +63,7 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 	return process.Serve(ctx, s, process.InGuest{Conn: sb.Conn, Views: c.views(sb)}, cmd, func(err error) error {
 		c.finish()
 		if errors.Is(err, process.ErrBadWorkdir) && cmd.Dir == sb.Layout.Workspace && sb.Spec.Sandboxed {
-			return fault.WithFix(err, "the sandbox has lost its workspace; `sandbox recreate` makes a new one")
+			return tools.LostWorkspace(err)
 		}
 		return err
 	})

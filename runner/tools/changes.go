@@ -12,8 +12,11 @@ import (
 	"clawbridge/internal/fault"
 )
 
-// MaxEditBytes bounds a file that edit or apply_patch changes, and all those of one patch together.
-const MaxEditBytes = 32 << 20
+// Limits of edit and apply_patch, which work in the guest's memory.
+const (
+	MaxEditBytes = 32 << 20  // of all the files of one call
+	MaxEditLines = 1_000_000 // of each file, and of a patch
+)
 
 // attempts is how often a change is worked out anew because another program got in between.
 const attempts = 5
@@ -26,7 +29,7 @@ type changeSet struct {
 	*files
 	changes []*change
 	byPath  map[fsbridge.Path]*change
-	loaded  int64
+	spent   int64
 }
 
 // A change is one real path in a draft.
@@ -100,11 +103,26 @@ func (s *changeSet) at(ctx context.Context, name string, last lastLink) (*change
 	return c, nil
 }
 
-// load reads what the disk has for c.
-func (s *changeSet) load(ctx context.Context, c *change) error {
-	if s.loaded += c.info.Size; s.loaded > MaxEditBytes {
+// spend counts bytes that the call has to go through.
+func (s *changeSet) spend(c *change, bytes int64) error {
+	if s.spent += bytes; s.spent > MaxEditBytes {
 		return fault.WithFix(ErrInvalidArgs.Errorf("%s: one call changes at most %d MiB of files", c.shown, MaxEditBytes>>20),
 			"change it with exec")
+	}
+	return nil
+}
+
+func checkLines(what, text string) error {
+	if max(strings.Count(text, "\n"), strings.Count(text, "\r")) > MaxEditLines {
+		return ErrInvalidArgs.Errorf("%s is over the limit of %d lines", what, MaxEditLines)
+	}
+	return nil
+}
+
+// load reads what the disk has for c.
+func (s *changeSet) load(ctx context.Context, c *change) error {
+	if err := s.spend(c, c.info.Size); err != nil {
+		return err
 	}
 	data, err := fsbridge.ReadFile(ctx, s, c.real, MaxEditBytes)
 	c.old = new(string(data))
@@ -118,7 +136,7 @@ func (s *changeSet) text(ctx context.Context, c *change) (string, error) {
 	case !c.exists():
 		return "", classify(c.shown, syscall.ENOENT)
 	case c.content != nil:
-		return *c.content, nil
+		return *c.content, s.spend(c, int64(len(*c.content)))
 	case c.old == nil:
 		if err := s.load(ctx, c); err != nil {
 			return "", err
@@ -128,7 +146,7 @@ func (s *changeSet) text(ctx context.Context, c *change) (string, error) {
 		return "", fault.WithFix(ErrInvalidArgs.Errorf("%s is not valid UTF-8, so it was left alone", c.shown),
 			"convert it with iconv, or change it with exec")
 	}
-	return *c.old, nil
+	return *c.old, checkLines(c.shown, *c.old)
 }
 
 // set drafts new content, and reports whether that differs from the draft so far.

@@ -3,6 +3,7 @@ package tools
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"clawbridge/internal/fault"
 	"clawbridge/runner/process"
 	"clawbridge/runner/tools/jobs"
 )
@@ -87,7 +89,12 @@ func (s *Session) Exec(ctx context.Context, args ExecArgs) (Result, error) {
 		request.SpoolDir = s.settings.SpoolDir
 	}
 	job, err := s.box.jobs.Start(request)
-	if err != nil {
+	switch {
+	case errors.Is(err, process.ErrBadWorkdir) && args.Workdir == "" && !s.settings.Unconfined:
+		return Result{}, LostWorkspace(fault.Unavailable.Errorf("%w", err))
+	case errors.Is(err, fault.Unavailable):
+		return Result{}, err
+	case err != nil:
 		return notStarted(err), nil
 	}
 	err = job.AwaitEnd(ctx, patience)

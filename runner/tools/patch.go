@@ -31,6 +31,9 @@ type PatchDetails struct {
 // ApplyPatch adds, changes, moves and deletes files. Each operation sees those before it, and if
 // one fails no file is changed.
 func (s *Session) ApplyPatch(ctx context.Context, args PatchArgs) (Result, error) {
+	if err := checkLines("the patch", args.Input); err != nil {
+		return Result{}, err
+	}
 	operations, err := textedit.ParsePatch(args.Input)
 	if err != nil {
 		return Result{}, err

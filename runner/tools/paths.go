@@ -66,15 +66,34 @@ func (s *Session) openFiles(ctx context.Context, workspaceOnly bool) (*files, er
 	}
 	slices.SortStableFunc(outerFirst, func(a, b *realMount) int { return len(a.Path) - len(b.Path) })
 	for _, mount := range outerFirst {
-		var inside bool
-		if mount.real, inside = f.literal(mount.Path); !inside {
-			if mount.real, _, err = f.walk(ctx, fsbridge.Root, mount.Path, followLast); err != nil {
-				root.Close()
-				return nil, fault.Unavailable.Errorf("find %s: %w", mount.Path, err)
-			}
+		if err := f.locate(ctx, mount); err != nil {
+			root.Close()
+			return nil, err
 		}
 	}
 	return f, nil
+}
+
+func (f *files) locate(ctx context.Context, mount *realMount) error {
+	real, inside := f.literal(mount.Path)
+	if !inside {
+		var info *fsbridge.Info
+		var err error
+		if real, info, err = f.walk(ctx, fsbridge.Root, mount.Path[1:], followLast); err != nil {
+			return fault.Unavailable.Errorf("find %s: %w", mount.Path, err)
+		}
+		// A write would make it anew, and an empty workspace reads as one whose files were all deleted.
+		if info == nil && mount == &f.mounts[0] && !f.settings.Unconfined {
+			return LostWorkspace(fault.Unavailable.Errorf("%s is missing", mount.Path))
+		}
+	}
+	mount.real = real
+	return nil
+}
+
+// LostWorkspace adds the way out to an error that comes of a sandbox's workspace being gone.
+func LostWorkspace(err error) error {
+	return fault.WithFix(err, "the sandbox has lost its workspace; `sandbox recreate` makes a new one")
 }
 
 // literal returns the path that name has if no symlink inside its mount is followed.
@@ -179,7 +198,12 @@ func (f *files) resolve(ctx context.Context, name string, last lastLink) (place,
 // walk follows rest from the real directory at, as the kernel would, but takes missing directories
 // for empty ones. On failure it returns how far it got.
 func (f *files) walk(ctx context.Context, at fsbridge.Path, rest string, last lastLink) (fsbridge.Path, *fsbridge.Info, error) {
-	var info *fsbridge.Info
+	// Most paths pass no link, and then one Stat says so: in plain mode each costs round trips.
+	if whole, err := fsbridge.ParsePath(string(at.Join(fsbridge.Path(rest)))); err == nil {
+		if info, err := f.look(ctx, whole); errors.Is(err, syscall.ENOENT) || err == nil && !isLink(info) {
+			return whole, info, nil
+		}
+	}
 	for links := 0; ; {
 		var name string
 		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
@@ -194,15 +218,11 @@ func (f *files) walk(ctx context.Context, at fsbridge.Path, rest string, last la
 			}
 			at = child
 		}
-		switch found, err := f.Stat(ctx, at); {
-		case fsbridge.IsAbsent(err) || f.pending != nil && f.pending(at):
-			info = nil
-		case err != nil:
+		info, err := f.look(ctx, at)
+		if err != nil && !fsbridge.IsAbsent(err) {
 			return at, nil, err
-		default:
-			info = &found
 		}
-		if info != nil && info.Mode&fs.ModeSymlink != 0 && (rest != "" || last == followLast) {
+		if isLink(info) && (rest != "" || last == followLast) {
 			if links++; links > maxLinks {
 				return at, nil, syscall.ELOOP
 			}
@@ -214,6 +234,20 @@ func (f *files) walk(ctx context.Context, at fsbridge.Path, rest string, last la
 		}
 	}
 }
+
+// look is Stat for the files as a draft has them. It gives nil with any error.
+func (f *files) look(ctx context.Context, p fsbridge.Path) (*fsbridge.Info, error) {
+	if f.pending != nil && f.pending(p) {
+		return nil, syscall.ENOENT
+	}
+	info, err := f.Stat(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	return &info, nil
+}
+
+func isLink(info *fsbridge.Info) bool { return info != nil && info.Mode&fs.ModeSymlink != 0 }
 
 // checkWritable refuses a place that the settings keep as it is.
 func (f *files) checkWritable(ctx context.Context, p place) error {

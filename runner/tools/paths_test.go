@@ -61,6 +61,13 @@ func TestAWorkspaceBehindASymlink(t *testing.T) {
 	r.equal(r.ok("read", object{"path": "abs"}).text(), "x")
 }
 
+func TestALostWorkspaceIsNotMadeAnew(t *testing.T) {
+	r := newRig(t)
+	r.must(os.Remove(r.dir))
+	r.contains(r.fails(fault.Unavailable, "write", write("a", "x")), "sandbox recreate")
+	r.contains(r.fails(fault.Unavailable, "exec", object{"command": "true"}), "sandbox recreate")
+}
+
 // meddling calls before ahead of each Open and Rename, and fails the step if it says so.
 type meddling struct {
 	localfs.Trees

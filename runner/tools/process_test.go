@@ -90,7 +90,7 @@ func TestAPtyIsATerminal(t *testing.T) {
 	r.equal(r.ok("exec", object{"command": "test -t 0 && test -t 1 && stty size", "pty": true}).text(), "30 120")
 	r.equal(r.ok("exec", object{"command": `stty raw -echo; printf '\033[6n'; head -c 6 | tr -d '\033'`, "pty": true}).text(), "[1;1R")
 
-	id := r.start(object{"command": `read name; echo "hello $name"; cat`, "pty": true})
+	id := r.start(object{"command": `exec sed -n 's/^/hello /p'`, "pty": true})
 	r.act("send-keys", id, object{"literal": "youx", "keys": []string{"BSpace", "Enter"}})
 	r.awaitOutput(id, "hello you")
 	r.act("send-keys", id, object{"keys": []string{"C-c"}})

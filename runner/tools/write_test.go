@@ -73,6 +73,8 @@ func TestAFilePastTheLimitIsRefused(t *testing.T) {
 	r.put(map[string]string{"big": "a"})
 	r.must(os.Truncate(r.dir+"/big", tools.MaxEditBytes+1))
 	r.contains(r.fails(tools.ErrInvalidArgs, "edit", edit("big", "a", "b")), "32 MiB")
+	r.ok("write", write("big", strings.Repeat("\n", tools.MaxEditLines+1)))
+	r.contains(r.fails(tools.ErrInvalidArgs, "apply_patch", patch("*** Update File: big", "+a")), "1000000 lines")
 	r.ok("write", write("big", "small"))
 	r.holds(r.dir, map[string]string{"big": "small"})
 }

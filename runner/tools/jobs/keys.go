@@ -23,8 +23,9 @@ func EncodeKey(key string, applicationKeys bool) (string, error) {
 	if len(name) == 2 && name[0] == '^' {
 		name, modifiers = name[1:], control
 	}
-	for len(name) > 2 && name[1] == '-' && strings.Contains("smcSMC", name[:1]) {
-		name, modifiers = name[2:], modifiers|1<<(strings.Index("smcSMC", name[:1])%3)
+	prefixes := map[string]int{"S-": shift, "M-": meta, "C-": control}
+	for len(name) > 2 && prefixes[strings.ToUpper(name[:2])] != 0 {
+		name, modifiers = name[2:], modifiers|prefixes[strings.ToUpper(name[:2])]
 	}
 	lower := strings.ToLower(name)
 	if number, final := functionKey(lower); number > 0 {
@@ -79,10 +80,8 @@ func functionKey(name string) (number int, final rune) {
 }
 
 func plainKey(name string) string {
-	if key, ok := strings.CutPrefix(name, "kp"); ok {
-		if len(key) == 1 && strings.Contains("0123456789*+-./", key) {
-			return "\x1bO" + string(rune(key[0]+0x40))
-		}
+	if key, ok := strings.CutPrefix(name, "kp"); ok && len(key) == 1 && key >= "*" && key <= "9" {
+		return "\x1bO" + string(rune(key[0]+0x40))
 	}
 	return map[string]string{
 		"enter": "\r", "return": "\r", "tab": "\t", "btab": "\x1b[Z", "esc": "\x1b", "escape": "\x1b",

@@ -11,7 +11,7 @@ import (
 var secretPatterns = sync.OnceValue(func() []*regexp.Regexp {
 	return []*regexp.Regexp{
 		regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:[A-Za-z0-9+/=\s]|\\n)+`),
-		regexp.MustCompile(`(?im)^([ \t#]*(?:export[ \t]+)?[\w.-]*(?:key|token|secret|passw(?:or)?d|passphrase|_pass|_pwd|credential)s?(?:_\w*)?[ \t]*[=:][ \t]*)\S.*`),
+		regexp.MustCompile(`(?im)^([ \t#]*(?:export[ \t]+)?[\w.-]*(?:keys?|token|secrets?|passw(?:or)?d|passphrase|_pass|_pwd|credentials?)(?:_\w*)?[ \t]*[=:][ \t]*)\S.*`),
 		regexp.MustCompile(`(://[^\s/:@]*:)[^\s/@]+(?P<after>@)`),
 		regexp.MustCompile(`\b(sk-|gh[opsu]_|github_pat_|xox[abprs]-|AKIA|AIza)[\w-]{16,}`),
 	}
