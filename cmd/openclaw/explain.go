@@ -79,6 +79,9 @@ func printExplained(report daemon.Explained) error {
 	if sandbox.Sandboxed {
 		summary[2][1] = fmt.Sprintf("%s (%s, %s)", sandbox.Name, sandbox.Backend, sandbox.WorkspaceMode)
 	}
+	if sandbox.ServedBy != "" {
+		summary = append(summary, []string{"served by", fmt.Sprintf("%s (%s)", sandbox.ServedBy, sandbox.Why)})
+	}
 	summary = append(summary, []string{"commands run on", cmp.Or(report.ExecRunsOn, "nothing")})
 	for _, mount := range sandbox.Mounts {
 		mode := "read-only"

@@ -11,6 +11,7 @@ import (
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
 	"clawbridge/runner"
+	"clawbridge/runner/ssh"
 )
 
 // An Explained is the report of `sandbox explain`: OpenClaw's JSON, and then fields of our own.
@@ -51,6 +52,9 @@ type ExplainedSandbox struct {
 	Name          string               `json:"name,omitempty"`
 	ScopeKey      string               `json:"scopeKey,omitempty"`
 	WorkspaceMode policy.WorkspaceMode `json:"workspaceMode,omitempty"`
+	// Over SSH, ServedBy is "guest" or "plain mode", and Why gives the reason.
+	ServedBy string `json:"servedBy,omitempty"`
+	Why      string `json:"servedByReason,omitempty"`
 }
 
 // An ExplainedMount is a host path that the sandbox sees, or has a copy of.
@@ -150,6 +154,12 @@ func explainSandbox(e *policy.Explanation) (ExplainedSandbox, error) {
 	s.Workdir, s.Mounts, s.WorkspaceSource = layout.Workspace, explainMounts(e.Spec, layout), "sandbox"
 	if e.Access == policy.AccessRW {
 		s.WorkspaceSource = "agent"
+	}
+	if e.Backend == policy.BackendSSH || e.Backend == policy.BackendOpenShell {
+		plain, why := ssh.Mode(e.Spec)
+		if s.ServedBy, s.Why = "guest", why; plain {
+			s.ServedBy = "plain mode"
+		}
 	}
 	return s, err
 }
