@@ -11,6 +11,7 @@ import (
 	"clawbridge/runner"
 	"clawbridge/runner/process"
 	"clawbridge/runner/tools"
+	"clawbridge/sync/stage"
 )
 
 type toolArgs struct {
@@ -52,7 +53,7 @@ func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error
 		}
 		settings.Home = variable(environ, "HOME")
 	case call.Read == nil:
-		protect(settings, sb.Spec)
+		protect(settings, sb)
 	}
 	return tools.Remote{Conn: sb.Conn, Views: c.views(sb)}.Do(ctx, *settings, args.Call)
 }
@@ -82,8 +83,10 @@ func places(sb *runner.Sandbox) *tools.Settings {
 }
 
 // protect adds what stays read-only inside the writable mounts.
-func protect(settings *tools.Settings, spec *policy.Spec) {
-	for _, skills := range []string{"skills", ".agents/skills", ".openclaw/sandbox-skills"} {
+func protect(settings *tools.Settings, sb *runner.Sandbox) {
+	spec := sb.Spec
+	settings.Protected = []string{sb.Layout.State} // some backends can only keep it in the workspace
+	for _, skills := range []string{"skills", ".agents/skills", string(stage.Generated(spec))} {
 		settings.Overlays = append(settings.Overlays, path.Join(settings.Workspace.Path, skills))
 	}
 	for _, mount := range append([]tools.Mount{settings.Workspace}, settings.Mounts...) {
