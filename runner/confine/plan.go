@@ -150,6 +150,8 @@ func (m Mount) below(role Role, rel string) Mount {
 
 // protect hides the config and our state wherever a mount would show them.
 func (p Plan) protect(spec *policy.Spec) (Plan, error) {
+	// A mount that holds the whole state directory would show credentials and other sandboxes too.
+	spec = &policy.Spec{Protected: append([]string{spec.StateDir}, spec.Protected...)}
 	shown := slices.Clone(p)
 	for _, mount := range shown {
 		for _, rel := range spec.ProtectedIn(mount.Source) {

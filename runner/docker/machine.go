@@ -29,6 +29,8 @@ type machine struct {
 	guest  string // the path of this build's guest in it
 }
 
+var _ runner.Perishable = (*machine)(nil)
+
 // open finds the container, or makes it. The caller holds the lock.
 func (m *machine) open(ctx context.Context, caller runner.Caller) error {
 	host, err := Harden(m.spec.Docker)

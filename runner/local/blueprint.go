@@ -100,8 +100,9 @@ func (m *machine) hidden() []string {
 	var hide []string
 	for _, name := range slices.Concat(m.spec.Guard.Homes, []string{m.spec.StateDir, m.spec.SandboxRoot, m.spec.Workspace}, m.spec.Protected) {
 		resolved, err := filepath.EvalSymlinks(name)
-		// A service account may have / or /usr/sbin for its home.
-		if err == nil && inSystem(resolved) && !slices.ContainsFunc(standardPath(), func(dir string) bool { return confine.Within(dir, resolved) }) {
+		// A service account may have /usr/sbin for its home, and a secret may come from /usr/bin/cat.
+		needed := func(dir string) bool { return confine.Within(dir, resolved) || dir == filepath.Dir(resolved) }
+		if err == nil && inSystem(resolved) && !slices.ContainsFunc(standardPath(), needed) {
 			hide = append(hide, resolved)
 		}
 	}

@@ -28,6 +28,8 @@ type machine struct {
 	serving confine.Stamp // of the guest that Open settled on
 }
 
+var _ runner.Perishable = (*machine)(nil)
+
 // Open implements [runner.Backend].
 func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
 	m := &machine{spec: spec, dir: dirOf(spec)}
@@ -35,14 +37,14 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	if m.environ, err = caller.Environ(ctx); err != nil {
 		return nil, err
 	}
-	if m.Survey, err = look(spec); err != nil {
-		return nil, err
-	}
 	unlock, err := lock(ctx, m.dir)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
+	if m.Survey, err = look(spec); err != nil {
+		return nil, err
+	}
 	_, err = os.Stat(m.dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if err := m.open(ctx, caller); err != nil {
