@@ -195,7 +195,12 @@ func TestConfinedSkillsAreReadOnly(t *testing.T) {
 		c.sh("test -f skills/own/SKILL.md")
 		c.Write(".agents/skills/later/SKILL.md", fmt.Sprintf(skill, "later"))
 		c.sh("test -f .agents/skills/later/SKILL.md && touch .agents/other")
-		c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved")
+		c.WriteFile(c.State+"/skills/managed/SKILL.md", fmt.Sprintf(skill, "managed"))
+		const generated = ".openclaw/sandbox-skills/skills"
+		harness.Eventually(t, "the managed skill shows", func() bool {
+			return c.try("run", "--", "test", "-f", generated+"/managed/SKILL.md").Code == 0
+		})
+		c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved", "touch "+generated+"/new", "mv .openclaw moved")
 	})
 }
 

@@ -77,6 +77,10 @@ func TestDoctorOnSSH(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH)
 	doctorFinds(e, e.Try("doctor", "--json"), []string{"ssh", "guest", "commands"}, "", "")
+	e.SetOwn("guest", false)
+	if text := e.Must("doctor"); !strings.Contains(text, "plain mode") {
+		t.Errorf("the text is:\n%s", text)
+	}
 	e.SetSandbox("ssh.knownHostsFile", e.WriteFile(e.Dir+"/no_hosts", ""))
 	doctorFinds(e, e.Try("doctor", "--json"), []string{"config"}, "ssh", "no_hosts")
 }

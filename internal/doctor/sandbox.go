@@ -15,6 +15,7 @@ import (
 	"clawbridge/runner"
 	"clawbridge/runner/docker"
 	"clawbridge/runner/process"
+	"clawbridge/runner/ssh"
 )
 
 func (e Exam) sandbox(ctx context.Context, spec *policy.Spec) {
@@ -102,9 +103,20 @@ func (e Exam) enter(ctx context.Context, spec *policy.Spec, opened func(error) b
 		return
 	}
 	err = sandbox.Connect(ctx, e.Caller)
-	if opened(backend.failure) && e.note("guest", Failed, "it runs and answers", err) {
+	if opened(backend.failure) && e.guest(spec, err) {
 		e.note("commands", Failed, "a shell runs", e.tryShell(ctx, sandbox))
 	}
+}
+
+// guest reports on the first connection.
+func (e Exam) guest(spec *policy.Spec, err error) bool {
+	if overSSH := spec.Backend == policy.BackendSSH || spec.Backend == policy.BackendOpenShell; overSSH && err == nil {
+		if plain, why := ssh.Mode(spec); plain {
+			e.Report(Check{"guest", Warning, "plain mode, which is slower: " + why, "allow the guest, and give the account a directory that it may run programs from"})
+			return true
+		}
+	}
+	return e.note("guest", Failed, "it runs and answers", err)
 }
 
 // A witness tells a failure to open a machine from a failure of the guest in it.

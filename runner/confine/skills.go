@@ -7,10 +7,8 @@ import (
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
+	"clawbridge/sync/stage"
 )
-
-// generatedSkills is where a writable workspace shows the skills that come from elsewhere.
-const generatedSkills = ".openclaw/sandbox-skills/skills"
 
 // skillOverlays returns the read-only mounts over the skills in a bound, writable workspace.
 func skillOverlays(spec *policy.Spec, plan Plan) ([]Mount, error) {
@@ -24,12 +22,13 @@ func skillOverlays(spec *policy.Spec, plan Plan) ([]Mount, error) {
 			overlays = append(overlays, overlay)
 		}
 	}
-	staged := filepath.Join(policy.DataDir(spec.StateDir), "skills", spec.Slug)
+	staged := stage.SkillsDir(spec)
 	if entries, _ := os.ReadDir(staged); spec.Access != policy.AccessRW || len(entries) == 0 {
 		return overlays, nil
 	}
-	generated := workspace.below(RoleSkills, generatedSkills)
-	if err := makeMountPoint(workspace.Source, generatedSkills); err != nil {
+	rel := string(stage.SkillsPath(spec))
+	generated := workspace.below(RoleSkills, rel)
+	if err := makeMountPoint(workspace.Source, rel); err != nil {
 		return nil, fault.WithFix(fmt.Errorf("no place for the generated skills: %w", err), "move away whatever is in the way of %s", generated.Source)
 	}
 	var err error

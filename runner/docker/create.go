@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/docker/docker/api/types/container"
 
@@ -36,6 +37,7 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	if r.binary, err = guestFor(arch); err != nil {
 		return nil, err
 	}
+	r.binary = unpacking(r.binary)
 	user, err := m.user(ctx)
 	if err != nil {
 		return nil, err
@@ -67,6 +69,14 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	return r, nil
 }
 
+// unpacking returns binary with its Raw already under way, while the engine creates the container.
+func unpacking(binary *guestbin.Binary) *guestbin.Binary {
+	early := *binary
+	early.Raw = sync.OnceValues(binary.Raw)
+	go early.Raw() //nolint:errcheck // the next call gets the error
+	return &early
+}
+
 // create makes and starts the container, or leaves nothing behind.
 func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (err error) {
 	name := m.name
@@ -77,8 +87,7 @@ func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (
 		}
 	}
 	// The engine goes on with a request whose client has left, so these are seen through.
-	steady, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
+	steady := context.WithoutCancel(ctx)
 	defer func() {
 		if err == nil {
 			return

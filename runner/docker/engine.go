@@ -27,7 +27,7 @@ type Engine struct {
 	// Host says where the engine is, as DOCKER_HOST would.
 	Host string
 
-	sockets []string // its own, for the bind guard
+	socket string // "" unless Host is a unix socket
 }
 
 // Connect finds the engine that the Docker CLI would with this environment, and greets it.
@@ -54,15 +54,20 @@ func Connect(ctx context.Context, environ []string) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	engine := &Engine{Client: api, Host: place.host}
-	if socket := place.socket(); socket != "" {
-		engine.sockets = []string{socket}
-	}
+	engine := &Engine{Client: api, Host: place.host, socket: place.socket()}
 	if err := engine.greet(ctx, dial); err != nil {
 		api.Close()
 		return nil, unreachable(place, err)
 	}
 	return engine, nil
+}
+
+// Sockets returns what the bind guard must block on the engine's account.
+func (e *Engine) Sockets() []string {
+	if e.socket == "" {
+		return nil
+	}
+	return []string{e.socket}
 }
 
 // A dialHook is the context key of a function that is given each new connection.

@@ -126,6 +126,7 @@ func TestARootlessEngineRunsAsItsRootD5(t *testing.T) {
 	for _, rootless := range []string{"", "name=rootless"} {
 		m := &machine{spec: &policy.Spec{}, Survey: &confine.Survey{Plan: confine.Plan{{Role: confine.RoleWorkspace, Source: workspace}}}}
 		m.engine = connected(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"SecurityOptions": [%q]}`, rootless) })
+		_ = os.Chown(m.engine.socket, 1003, 1003) // unless it is a user's already
 		want := cmp.Or(map[string]string{"": owner}[rootless], "0:0")
 		if got, err := m.user(t.Context()); got != want {
 			t.Errorf("%q: got %q, %v; want %q", rootless, got, err, want)

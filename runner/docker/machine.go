@@ -68,7 +68,7 @@ func (m *machine) open(ctx context.Context, caller runner.Caller) error {
 }
 
 func (m *machine) look(host *container.HostConfig) (*confine.Survey, error) {
-	binds, err := m.spec.CheckBinds(m.engine.sockets...)
+	binds, err := m.spec.CheckBinds(m.engine.Sockets()...)
 	if err != nil {
 		return nil, err
 	}

@@ -24,17 +24,14 @@ func (m *machine) setUp(ctx context.Context, caller runner.Caller) error {
 		defer cancel()
 	}
 	options := container.ExecOptions{Cmd: []string{"/bin/sh", "-lc", settings.SetupCommand}, User: cmp.Or(settings.User, "0:0")}
-	if settings.User != "" {
+	if _, set := m.spec.Env["HOME"]; !set && settings.User != "" {
 		options.Env = []string{"HOME=" + homeDir}
 	}
 	for name, value := range m.spec.Env {
-		if name == "HOME" {
-			options.Env = slices.DeleteFunc(options.Env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") })
-		}
 		options.Env = append(options.Env, name+"="+value)
 	}
-	var output tail
-	code, err := m.engine.run(ctx, m.id, options, progressWriter{&output, caller, new(int64)})
+	output := &setupOutput{caller: caller}
+	code, err := m.engine.run(ctx, m.id, options, output)
 	switch {
 	case errdefs.IsConflict(err):
 		return m.whyStopped(ctx)
@@ -49,17 +46,17 @@ func (m *machine) setUp(ctx context.Context, caller runner.Caller) error {
 	return fault.WithFix(fault.Unavailable.Errorf("sandbox.docker.setupCommand failed: %w", err), "%s", likelyCause(settings, string(output.data)))
 }
 
-// A progressWriter shows that a long setup is still printing.
-type progressWriter struct {
-	*tail
+// A setupOutput also shows that a long setup is still printing.
+type setupOutput struct {
+	tail
 	caller runner.Caller
-	total  *int64
+	total  int64
 }
 
-func (w progressWriter) Write(p []byte) (int, error) {
-	*w.total += int64(len(p))
-	w.caller.Progress("running setupCommand", *w.total, 0)
-	return w.tail.Write(p)
+func (o *setupOutput) Write(p []byte) (int, error) {
+	o.total += int64(len(p))
+	o.caller.Progress("running setupCommand", o.total, 0)
+	return o.tail.Write(p)
 }
 
 // likelyCause names the settings that a failed setup's output points to.

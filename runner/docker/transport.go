@@ -17,6 +17,7 @@ import (
 
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
+	sshclient "clawbridge/runner/ssh/client"
 )
 
 // A dialler opens one connection to an engine.
@@ -51,8 +52,7 @@ func (e endpoint) dialler(env environment) (dialler, error) {
 	if address.Scheme == "ssh" {
 		return sshDialler(address, env)
 	}
-	var dial func(ctx context.Context, network, address string) (net.Conn, error) = new(net.Dialer).DialContext
-	port := "2375"
+	dial, port := new(net.Dialer).DialContext, "2375"
 	if e.tlsDir != "" {
 		config, err := e.tlsConfig()
 		if err != nil {
@@ -80,7 +80,7 @@ func sshDialler(address *url.URL, env environment) (dialler, error) {
 	}
 	remote := "docker"
 	if strings.Trim(address.Path, "/") != "" {
-		remote += " --host '" + strings.ReplaceAll("unix://"+address.Path, "'", `'\''`) + "'"
+		remote += " --host " + sshclient.Quote("unix://"+address.Path)
 	}
 	args = append(args, "--", address.Hostname(), remote+" system dial-stdio")
 	return func(context.Context) (net.Conn, error) {

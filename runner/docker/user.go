@@ -27,14 +27,13 @@ func (m *machine) user(ctx context.Context) (string, error) {
 	}
 	owner := account{os.Getuid(), os.Getgid()}
 	if workspace, bound := m.Plan.Find(confine.RoleWorkspace); bound {
-		info, err := os.Stat(workspace.Source)
-		if err != nil {
+		var err error
+		if owner, err = ownerOf(workspace.Source); err != nil {
 			return "", err
 		}
-		stat := info.Sys().(*syscall.Stat_t)
-		owner = account{int(stat.Uid), int(stat.Gid)}
 	}
-	if owner.uid != 0 {
+	// Asking takes as long as creating the container, and a socket of root's needs no asking.
+	if socket, err := ownerOf(m.engine.socket); owner.uid != 0 && (err != nil || socket.uid != 0) {
 		engine, err := m.engine.Info(ctx)
 		if err != nil {
 			return "", err
@@ -45,6 +44,15 @@ func (m *machine) user(ctx context.Context) (string, error) {
 		}
 	}
 	return fmt.Sprintf("%d:%d", owner.uid, owner.gid), nil
+}
+
+func ownerOf(name string) (account, error) {
+	info, err := os.Stat(name)
+	if err != nil {
+		return account{}, err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return account{int(stat.Uid), int(stat.Gid)}, nil
 }
 
 // account resolves USER[:GROUP] in the container. It is for the owner of directories, so a named
