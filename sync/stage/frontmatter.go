@@ -12,6 +12,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// maxFrontMatterBytes bounds what the daemon keeps of each skill, which a sandbox may have written.
+const maxFrontMatterBytes = 32 << 10
+
 // frontMatter is what the head of a SKILL.md says about who gets the skill.
 type frontMatter struct {
 	name       string
@@ -67,6 +70,9 @@ func splitFields(file []byte) (map[string]string, error) {
 	end := slices.IndexFunc(lines[1:], isFence)
 	if end < 0 {
 		return nil, errors.New("its front matter has no closing ---")
+	}
+	if len(strings.Join(lines[1:end+1], "\n")) > maxFrontMatterBytes {
+		return nil, fmt.Errorf("its front matter is over %d KiB", maxFrontMatterBytes>>10)
 	}
 	fields := map[string]string{}
 	for block := lines[1 : end+1]; len(block) > 0; {

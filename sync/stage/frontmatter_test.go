@@ -43,7 +43,8 @@ func TestFrontMatterAsPeopleWriteIt(t *testing.T) {
 		"---\nname: a":                  "no closing ---",
 		"---\nname: [a]\n---":           "its name",
 		withMetadata(` {"openclaw": {`): "its metadata",
-		withMetadata(" " + strings.Repeat("[", maxSkillFileBytes/2)): "its metadata",
+		withMetadata(" " + strings.Repeat("[", maxFrontMatterBytes/2)): "its metadata",
+		withMetadata(strings.Repeat(" ", maxFrontMatterBytes)):         "over 32 KiB",
 		utf16[2:]: "not UTF-8",
 	} {
 		if _, err := parseFrontMatter([]byte(file)); err == nil || !strings.Contains(err.Error(), cause) {
