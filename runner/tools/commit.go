@@ -5,18 +5,26 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sync"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 )
 
+// stagedAtOnce lets the files of a patch share their waits for the disk.
+const stagedAtOnce = 32
+
 // A transaction puts a draft on the disk by steps that can each be taken back.
 type transaction struct {
 	tree  fsbridge.FS
 	undo  []func() error
-	temps []*fsbridge.Temp
 	aside []fsbridge.Path // deleted files, under temporary names until all else is done
+
+	mu    sync.Mutex // while staging
+	temps []*fsbridge.Temp
 }
 
 // commit makes all the changes, or none. What is most likely to fail, the writing of new content for
@@ -24,9 +32,7 @@ type transaction struct {
 func commit(ctx context.Context, tree fsbridge.FS, changes []*change) error {
 	t := &transaction{tree: tree}
 	err := t.run(ctx, changes)
-	for _, temp := range t.temps {
-		temp.Discard(ctx)
-	}
+	t.discardTemps(ctx)
 	if err != nil {
 		return t.rollBack(err)
 	}
@@ -37,27 +43,51 @@ func commit(ctx context.Context, tree fsbridge.FS, changes []*change) error {
 }
 
 func (t *transaction) run(ctx context.Context, changes []*change) error {
-	staged := map[*change]*fsbridge.Temp{}
-	replaces := func(c *change) bool { return c.content != nil && c.info != nil && !c.deleted }
-	for _, step := range []struct {
-		takes func(*change) bool
-		do    func(*change) error
-	}{
-		{replaces, func(c *change) (err error) { staged[c], err = t.stage(ctx, c, *c.content); return err }},
-		{func(c *change) bool { return c.deleted }, func(c *change) error { return t.setAside(ctx, c) }},
-		{func(c *change) bool { return c.content != nil && !replaces(c) }, func(c *change) error { return t.create(ctx, c) }},
-		{replaces, func(c *change) error { return t.replace(ctx, c, staged[c]) }},
-	} {
-		for _, c := range changes {
-			if !step.takes(c) {
-				continue
-			}
-			if err := step.do(c); err != nil {
-				return classify(c.shown, err)
-			}
+	var replaced, deleted, created []*change
+	for _, c := range changes {
+		if c.deleted {
+			deleted = append(deleted, c)
+		}
+		if c.content != nil && c.info != nil && !c.deleted {
+			replaced = append(replaced, c)
+		} else if c.content != nil {
+			created = append(created, c)
+		}
+	}
+	staged := make([]*fsbridge.Temp, len(replaced))
+	var staging errgroup.Group
+	staging.SetLimit(stagedAtOnce)
+	for i, c := range replaced {
+		staging.Go(func() (err error) {
+			staged[i], err = t.stage(ctx, c, *c.content)
+			return classify(c.shown, err)
+		})
+	}
+	if err := staging.Wait(); err != nil {
+		return err
+	}
+	for _, c := range deleted {
+		if err := t.setAside(ctx, c); err != nil {
+			return classify(c.shown, err)
+		}
+	}
+	for _, c := range created {
+		if err := t.create(ctx, c); err != nil {
+			return classify(c.shown, err)
+		}
+	}
+	for i, c := range replaced {
+		if err := t.replace(ctx, c, staged[i]); err != nil {
+			return classify(c.shown, err)
 		}
 	}
 	return nil
+}
+
+func (t *transaction) discardTemps(ctx context.Context) {
+	for _, temp := range t.temps {
+		temp.Discard(ctx)
+	}
 }
 
 func (t *transaction) rollBack(cause error) error {
@@ -80,7 +110,9 @@ func (t *transaction) write(ctx context.Context, p fsbridge.Path, content string
 	if temp, err = fsbridge.CreateTemp(ctx, t.tree, p, perm); err != nil {
 		return nil, false, err
 	}
+	t.mu.Lock()
 	t.temps = append(t.temps, temp)
+	t.mu.Unlock()
 	err = temp.WriteAt(ctx, []byte(content), 0)
 	if err == nil && like != nil {
 		// The owner comes first, since changing it clears setuid.
@@ -89,7 +121,8 @@ func (t *transaction) write(ctx context.Context, p fsbridge.Path, content string
 		if !sameOwner {
 			mode = mode.Perm()
 		}
-		err = temp.SetAttr(ctx, fsbridge.Attr{Mode: &mode})
+		// This is about to be the only copy of a file, so a power cut must not find it empty.
+		err = errors.Join(temp.SetAttr(ctx, fsbridge.Attr{Mode: &mode}), temp.Sync(ctx))
 	}
 	return temp, sameOwner, errors.Join(err, temp.Close())
 }
@@ -121,9 +154,7 @@ func (t *transaction) replace(ctx context.Context, c *change, staged *fsbridge.T
 			if err == nil {
 				_, err = t.install(ctx, c.real, staged, *c.old)
 			}
-			for _, temp := range t.temps {
-				temp.Discard(ctx)
-			}
+			t.discardTemps(ctx)
 			return classify(c.shown, err)
 		})
 	}

@@ -3,6 +3,7 @@ package tools_test
 import (
 	"context"
 	"os"
+	"sync"
 	"testing"
 
 	"clawbridge/fsbridge"
@@ -72,6 +73,13 @@ func TestALostWorkspaceIsNotMadeAnew(t *testing.T) {
 type meddling struct {
 	localfs.Trees
 	before func(step string, p fsbridge.Path) error
+	mu     sync.Mutex
+}
+
+func (m *meddling) step(name string, p fsbridge.Path) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.before(name, p)
 }
 
 type meddledFS struct {
@@ -85,14 +93,14 @@ func (m *meddling) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
 }
 
 func (m meddledFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm os.FileMode) (fsbridge.File, error) {
-	if err := m.before("open", p); err != nil {
+	if err := m.step("open", p); err != nil {
 		return nil, err
 	}
 	return m.FS.Open(ctx, p, flags, perm)
 }
 
 func (m meddledFS) Rename(ctx context.Context, from, to fsbridge.Path, how fsbridge.RenameMode) error {
-	if err := m.before("rename", to); err != nil {
+	if err := m.step("rename", to); err != nil {
 		return err
 	}
 	return m.FS.Rename(ctx, from, to, how)
