@@ -76,6 +76,12 @@ func (t *transaction) run(ctx context.Context, changes []*change) error {
 			return classify(c.shown, err)
 		}
 	}
+	// Freeing a replaced file's blocks waits for the disk. If it is held open, nobody waits with it.
+	for _, c := range replaced[:min(len(replaced), stagedAtOnce)] {
+		if old, err := t.tree.Open(ctx, c.real, fsbridge.Read, 0); err == nil {
+			defer func() { go old.Close() }()
+		}
+	}
 	for i, c := range replaced {
 		if err := t.replace(ctx, c, staged[i]); err != nil {
 			return classify(c.shown, err)

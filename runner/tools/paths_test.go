@@ -93,7 +93,11 @@ func (m *meddling) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
 }
 
 func (m meddledFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm os.FileMode) (fsbridge.File, error) {
-	if err := m.step("open", p); err != nil {
+	name := "open"
+	if flags == fsbridge.Read {
+		name = "read"
+	}
+	if err := m.step(name, p); err != nil {
 		return nil, err
 	}
 	return m.FS.Open(ctx, p, flags, perm)

@@ -133,7 +133,10 @@ func TestAPatchIsAllOrNothing(t *testing.T) {
 		"*** Update File: from", "*** Move to: x/to", "+to", "*** Delete File: file", "*** Add File: file/inside",
 	}
 	failAt, steps := 0, 0
-	r := newRigOn(t, &meddling{before: func(string, fsbridge.Path) error {
+	r := newRigOn(t, &meddling{before: func(step string, _ fsbridge.Path) error {
+		if step == "read" {
+			return nil
+		}
 		if steps++; steps == failAt {
 			return syscall.ENOSPC
 		}
