@@ -126,8 +126,8 @@ func TestReportsEachKindOfChange(t *testing.T) {
 
 func TestDrainIsABarrierAmidOtherTraffic(t *testing.T) {
 	var group sync.WaitGroup
-	for range 4 {
-		w := start(t, "", "")
+	// All start first: a child forked meanwhile would hold a file open, and so report it again later.
+	for _, w := range []watched{start(t, "", ""), start(t, "", ""), start(t, "", ""), start(t, "", "")} {
 		group.Go(func() {
 			for i := range 1000 {
 				name := strconv.Itoa(i % 7)
