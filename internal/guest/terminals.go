@@ -18,7 +18,7 @@ import (
 var offerTerminal = wire.StreamMethod[wire.None]("terminal.offer")
 
 const (
-	maxLentTerminals = 32
+	maxLentTerminals = 12
 	// offerPatience covers the round trip in which the host replaces an offer that was taken.
 	offerPatience = 10 * time.Second
 )

@@ -3,11 +3,13 @@ package ssh
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"clawbridge/internal/fault"
-	"clawbridge/internal/guest"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -22,6 +24,8 @@ const unclaimed = 30 * time.Second
 // Options adapt a [Machine] to a kind of server.
 type Options struct {
 	Guest bootstrap.Options
+	// Prepare is a one-line script to run at each connection.
+	Prepare string
 	// LendTerminals is for a server that gives a pty to a channel, but lets the guest open none.
 	LendTerminals bool
 }
@@ -99,20 +103,36 @@ func (m *Machine) failed(err error) error {
 	return fault.Unavailable.Errorf("start the guest on %s: %w", m.name, err)
 }
 
-// attach returns a stream that owns conn.
-func (m *Machine) attach(ctx context.Context, conn client.Conn, progress func(sent, total int64)) (io.ReadWriteCloser, error) {
-	if m.plain {
-		return plain.Attach(ctx, m.host, conn)
+// attach returns a stream that owns conn. Its steps share their round trips.
+func (m *Machine) attach(ctx context.Context, conn client.Conn, progress func(sent, total int64)) (stream io.ReadWriteCloser, err error) {
+	var preparing errgroup.Group
+	if m.Prepare != "" {
+		preparing.Go(func() error {
+			_, err := client.Run(ctx, conn, m.Prepare)
+			return err
+		})
 	}
+	if m.plain {
+		stream, err = plain.Attach(ctx, m.host, conn)
+	} else {
+		stream, err = m.attachGuest(ctx, conn, progress)
+	}
+	if failure := preparing.Wait(); failure != nil && err == nil {
+		stream.Close()
+		return nil, fmt.Errorf("make its directories: %w", failure)
+	}
+	return stream, err
+}
+
+func (m *Machine) attachGuest(ctx context.Context, conn client.Conn, progress func(sent, total int64)) (io.ReadWriteCloser, error) {
 	stream, err := m.startGuest(ctx, conn, progress)
+	if err == nil && m.LendTerminals {
+		err = m.lendTerminals(ctx, conn)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if !m.LendTerminals {
-		return link{stream, conn.Close}, nil
-	}
-	stop, err := m.lendTerminals(ctx, conn)
-	return link{stream, stop}, err
+	return link{stream, conn}, nil
 }
 
 func (m *Machine) startGuest(ctx context.Context, conn client.Conn, progress func(sent, total int64)) (io.ReadWriteCloser, error) {
@@ -127,35 +147,8 @@ func (m *Machine) startGuest(ctx context.Context, conn client.Conn, progress fun
 	})
 }
 
-// lendTerminals makes its offers over a second stream to the same guest. They last as long as conn,
-// which stop closes.
-func (m *Machine) lendTerminals(ctx context.Context, conn client.Conn) (stop func() error, err error) {
-	life, end := context.WithCancel(context.Background())
-	defer context.AfterFunc(ctx, end)()
-	side := wire.NewClient(func(ctx context.Context) (io.ReadWriteCloser, error) {
-		return m.startGuest(ctx, conn, nil)
-	}, "terminals\x00"+m.owner, wire.DefaultTiming)
-	context.AfterFunc(life, func() { side.Close() })
-	go side.Connect(life) //nolint:errcheck // only a head start; the first offer reports
-
-	starter, err := plain.NewStarter(ctx, m.host, conn, 0)
-	if err == nil {
-		err = guest.LendTerminals(life, side, starter)
-	}
-	if err != nil {
-		end()
-		return nil, err
-	}
-	return func() error {
-		defer end()
-		return starter.Close()
-	}, nil
-}
-
 // A link is a stream that is closed with its whole connection.
 type link struct {
 	io.ReadWriter
-	close func() error
+	io.Closer
 }
-
-func (l link) Close() error { return l.close() }

@@ -114,7 +114,7 @@ func TestWithoutOpenSSHInstalled(t *testing.T) {
 func TestRevokedHostKeysIsNotPassedOver(t *testing.T) {
 	s := newSetup(t)
 	s.write("config", "RevokedHostKeys "+s.write("revoked", s.server.HostKeys[0].Authorized()))
-	_, err := run(t.Context(), s.connect(), "true")
+	_, err := Run(t.Context(), s.connect(), "true")
 	s.mentions(err, "revoked")
 	s.write("revoked", "")
 	s.works()
@@ -141,7 +141,7 @@ func TestCustomCommandSeesNoSecret(t *testing.T) {
 	}
 
 	s.settings.KnownHosts = inline("# none")
-	_, err := run(t.Context(), s.connect(), "true")
+	_, err := Run(t.Context(), s.connect(), "true")
 	s.mentions(err, "Host key verification failed")
 }
 
@@ -183,9 +183,9 @@ func TestAbortedCommandDoesNotWedgeTheNext(t *testing.T) {
 	s := newSetup(t)
 	conn := s.connect()
 	for script, want := range map[string]string{"kill -TERM $$": "SIGTERM", "echo oops >&2; exit 255": "(exit status 255): oops"} {
-		_, err := run(t.Context(), conn, script)
+		_, err := Run(t.Context(), conn, script)
 		s.mentions(err, want)
-		_, err = run(t.Context(), conn, "pwd")
+		_, err = Run(t.Context(), conn, "pwd")
 		s.must(err)
 	}
 }

@@ -1,11 +1,9 @@
 package client
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -87,22 +85,9 @@ func (s *setup) connect() Conn {
 	return conn
 }
 
-func run(ctx context.Context, conn Conn, script string) (string, error) {
-	channel, err := conn.Start(ctx, Request{Script: script})
-	if err != nil {
-		return "", err
-	}
-	defer channel.Close()
-	out, err := io.ReadAll(NewStream(channel))
-	if end, ok := errors.AsType[*EndError](err); ok && end.Status != nil && *end.Status == (Status{}) {
-		err = nil
-	}
-	return string(out), err
-}
-
 func (s *setup) works() {
 	s.Helper()
-	out, err := run(s.Context(), s.connect(), `echo "$HOME"`)
+	out, err := Run(s.Context(), s.connect(), `echo "$HOME"`)
 	if s.must(err); out != s.server.Home+"\n" {
 		s.Fatalf("got %q", out)
 	}

@@ -18,7 +18,6 @@ type hop struct {
 	host, port, user string
 	network          string
 	proxyCommand     string
-	proxyArgv        []string // a proxy that needs no shell
 	jump             *hop
 	env              Environ
 	timeout          time.Duration
@@ -33,7 +32,7 @@ type hop struct {
 // that there is no host key to verify and no key to show.
 type Tunnel struct {
 	Name, User string
-	Argv       []string
+	Command    string // for sh
 	Env        Environ
 	Timeout    time.Duration
 	// QuietLogin is a variable that, set to 1, asks the server to skip the login profile.
@@ -43,7 +42,7 @@ type Tunnel struct {
 // Host returns the account at the tunnel's end.
 func (t Tunnel) Host() Host {
 	return &hop{
-		host: t.Name, port: "22", user: t.User, proxyArgv: t.Argv, env: t.Env, timeout: t.Timeout,
+		host: t.Name, port: "22", user: t.User, proxyCommand: t.Command, env: t.Env, timeout: t.Timeout,
 		algorithms: config{}.algorithms(), login: &credentials{}, quietLogin: t.QuietLogin,
 	}
 }
@@ -146,9 +145,7 @@ func (h *hop) dial(ctx context.Context, via *connection) (net.Conn, error) {
 	case via != nil:
 		return via.client.DialContext(ctx, "tcp", address)
 	case h.proxyCommand != "":
-		return startProxy(h.env, "/bin/sh", "-c", "exec "+h.proxyCommand)
-	case h.proxyArgv != nil:
-		return startProxy(h.env, h.proxyArgv...)
+		return startProxy(h.env, h.proxyCommand)
 	}
 	return new(net.Dialer).DialContext(ctx, h.network, address)
 }

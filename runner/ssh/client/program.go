@@ -91,8 +91,8 @@ type proxyConn struct {
 	stream *Stream
 }
 
-func startProxy(env Environ, argv ...string) (net.Conn, error) {
-	p, err := startProgram(env, argv...)
+func startProxy(env Environ, command string) (net.Conn, error) {
+	p, err := startProgram(env, "/bin/sh", "-c", "exec "+command)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -90,4 +91,20 @@ func (s *Stream) explain(cause error) error {
 	defer s.mu.Unlock()
 	end.Stderr = string(s.tail)
 	return end
+}
+
+// Run runs a one-line script that must succeed, and returns the start of its output.
+func Run(ctx context.Context, conn Conn, script string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*DefaultTimeout)
+	defer cancel()
+	channel, err := conn.Start(ctx, Request{Script: script})
+	if err != nil {
+		return "", err
+	}
+	context.AfterFunc(ctx, func() { channel.Close() })
+	out, err := io.ReadAll(io.LimitReader(NewStream(channel), MaxLoginNoise))
+	if end, ok := errors.AsType[*EndError](err); ok && end.Status != nil && *end.Status == (Status{}) {
+		err = nil
+	}
+	return string(out), err
 }

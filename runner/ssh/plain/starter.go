@@ -37,9 +37,6 @@ func NewStarter(ctx context.Context, host client.Host, conn client.Conn, spares 
 	return s, nil
 }
 
-// Done is closed when the starter can run no more.
-func (s *Starter) Done() <-chan struct{} { return s.pool.life.Done() }
-
 // Close ends the commands that are running, and the connections.
 func (s *Starter) Close() error {
 	if s.running.Load() > 0 {

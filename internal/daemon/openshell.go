@@ -1,0 +1,8 @@
+package daemon
+
+import (
+	"clawbridge/policy"
+	"clawbridge/runner/openshell"
+)
+
+func init() { backends[policy.BackendOpenShell] = openshell.Backend{} }

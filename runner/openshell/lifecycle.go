@@ -1,0 +1,139 @@
+package openshell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/runner"
+)
+
+const (
+	// provisioning is the least time that a sandbox gets to become ready.
+	provisioning = 300 * time.Second
+	// unseen is how long a new sandbox may be reported absent.
+	unseen = 10 * time.Second
+	// defaultImage is OpenClaw's default for "from": a bare name, which OpenShell 0.1 no longer has.
+	defaultImage = "openclaw"
+)
+
+// poll calls check, ever less often, until it is done or fails, or limit has passed.
+func poll(ctx context.Context, limit time.Duration, check func() (done bool, err error)) (done bool, err error) {
+	deadline := time.Now().Add(limit)
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		if done, err := check(); done || err != nil || time.Now().After(deadline) {
+			return done, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+// ensure returns once the sandbox is ready. created is set even on failure, if a record was made.
+func (c *cli) ensure(ctx context.Context, caller runner.Caller) (found status, created bool, err error) {
+	limit := max(c.Timeout, provisioning)
+	var asked time.Time // when a create last returned
+	ready, err := poll(ctx, limit, func() (done bool, err error) {
+		if found, err = c.status(ctx); err != nil {
+			return false, err
+		}
+		switch found.phase {
+		case phaseReady:
+			return true, nil
+		case phaseError, phaseCompleted:
+			return false, fault.WithFix(fault.Unavailable.Errorf("the OpenShell sandbox %s has ended (phase %s), and cannot be started again", c.Name, found.phase),
+				"`sandbox recreate` deletes it; its files cannot be reached any more")
+		case phaseStopped:
+			caller.Progress("starting the OpenShell sandbox", 0, 0)
+			_, err = c.run(ctx, limit, "sandbox", "start", c.Name)
+		case phaseAbsent:
+			if asked.IsZero() {
+				caller.Progress("creating the OpenShell sandbox", 0, 0)
+				if created, err = c.create(ctx, limit, caller); errors.Is(err, errDuplicate) {
+					err = nil // somebody else was first
+				}
+				asked = time.Now()
+			} else if time.Since(asked) > unseen {
+				err = fault.Unavailable.Errorf("the OpenShell sandbox %s vanished as soon as it was created", c.Name)
+			}
+		default:
+			caller.Progress("waiting for the OpenShell sandbox, which is "+found.phase, 0, 0)
+		}
+		return false, err
+	})
+	if err == nil && !ready {
+		err = fault.WithFix(fault.Unavailable.Errorf("the OpenShell sandbox %s is still %s after %v", c.Name, found.phase, limit),
+			"try again later, or replace it with `sandbox recreate`")
+	}
+	return found, created, err
+}
+
+// create asks the CLI what it can do, since its version numbers do not say.
+func (c *cli) create(ctx context.Context, limit time.Duration, caller runner.Caller) (recorded bool, err error) {
+	help, err := c.sandbox(ctx, "create", "--help")
+	if err != nil {
+		return false, err
+	}
+	from := c.From
+	if from == defaultImage {
+		if listHelp, _ := c.sandbox(ctx, "list", "--help"); hasFlag(listHelp, "--page-size") {
+			from = ""
+			caller.Notice(fmt.Sprintf("this OpenShell has no image called %q; using its default image (%s.from names another)", defaultImage, settingsKey))
+		}
+	}
+	args := slices.Concat([]string{"sandbox", "create", "--name", c.Name}, option("--from", from), option("--policy", c.Policy))
+	if c.GPU {
+		args = append(args, "--gpu")
+	}
+	args = append(args, map[bool]string{true: "--auto-providers", false: "--no-auto-providers"}[c.AutoProviders])
+	for _, provider := range c.Providers {
+		args = append(args, "--provider", provider)
+	}
+	if hasFlag(help, "--label") {
+		args = append(args, "--label", ourLabel+"=1")
+	}
+	// With --detach, the command is the sandbox's life. Before it, create waited for the command.
+	if hasFlag(help, "--detach") {
+		args = append(args, "--detach", "--", "sleep", "infinity")
+	} else {
+		args = append(args, "--", "true")
+	}
+	out, err := c.run(ctx, limit, args...)
+	if err != nil && fault.FixOf(err) == "" {
+		err = fault.WithFix(err, "check %s: from is an image reference or an absolute path, and policy a YAML file", settingsKey)
+	}
+	return err == nil || strings.Contains(out, "Created sandbox:"), err
+}
+
+func hasFlag(help, flag string) bool {
+	for line := range strings.Lines(help) {
+		if words := strings.Fields(line); slices.Contains(words[:min(len(words), 2)], flag) && strings.HasPrefix(words[0], "-") {
+			return true
+		}
+	}
+	return false
+}
+
+// delete waits until the name is free, since the record outlives the command.
+func (c *cli) delete(ctx context.Context) error {
+	if _, err := c.sandbox(ctx, "delete", c.Name); errors.Is(err, errAbsent) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	gone, err := poll(ctx, c.Timeout, func() (bool, error) {
+		found, err := c.status(ctx)
+		return err == nil && found.phase == phaseAbsent, err
+	})
+	if err == nil && !gone {
+		err = fault.WithFix(fault.Unavailable.Errorf("OpenShell is still deleting %s after %v", c.Name, c.Timeout), "try again later")
+	}
+	return err
+}
