@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -47,6 +48,7 @@ type ExecDetails struct {
 	Aggregated *string `json:"aggregated,omitzero"`
 
 	SessionID string  `json:"sessionId,omitzero"`
+	PID       int     `json:"pid,omitzero"`
 	StartedAt int64   `json:"startedAt,omitzero"`
 	Tail      *string `json:"tail,omitzero"`
 	FollowUp  string  `json:"followUp,omitzero"`
@@ -205,8 +207,13 @@ func notStarted(why error) Result {
 
 func stillRunning(job *jobs.Job) Result {
 	tail, _ := job.Output.Last(tailChars)
-	return Result{Text: fmt.Sprintf("Command still running (session %s). %s", job.ID(), followUp), Exec: &ExecDetails{
-		Status: statusRunning, Cwd: job.Cwd, SessionID: job.ID(), StartedAt: job.Started.UnixMilli(), Tail: &tail, FollowUp: followUp,
+	pid := "n/a"
+	if job.PID() != 0 {
+		pid = strconv.Itoa(job.PID())
+	}
+	return Result{Text: fmt.Sprintf("Command still running (session %s, pid %s). %s", job.ID(), pid, followUp), Exec: &ExecDetails{
+		Status: statusRunning, Cwd: job.Cwd, SessionID: job.ID(), PID: job.PID(),
+		StartedAt: job.Started.UnixMilli(), Tail: &tail, FollowUp: followUp,
 	}}
 }
 

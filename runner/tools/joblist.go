@@ -41,6 +41,7 @@ type Activity struct {
 // A ListedJob is one entry of the action list. Times are milliseconds since 1970.
 type ListedJob struct {
 	JobState
+	PID       int    `json:"pid,omitzero"`
 	StartedAt int64  `json:"startedAt"`
 	EndedAt   int64  `json:"endedAt,omitzero"`
 	RuntimeMs int64  `json:"runtimeMs"`
@@ -94,6 +95,8 @@ func listJobs(all []*jobs.Job) JobList {
 		if entry.Ending != nil {
 			until = job.Ending().At
 			entry.EndedAt = until.UnixMilli()
+		} else {
+			entry.PID = job.PID()
 		}
 		entry.StartedAt, entry.RuntimeMs = job.Started.UnixMilli(), until.Sub(job.Started).Milliseconds()
 		entry.Cwd, entry.Command = job.Cwd, fmt.Sprintf("%.*s", listedChars, job.Script)

@@ -1,6 +1,7 @@
 package tools_test
 
 import (
+	"fmt"
 	"maps"
 	"strings"
 	"sync/atomic"
@@ -60,6 +61,13 @@ func TestOutputSurvivesTheYield(t *testing.T) {
 	r.equal(r.act("log", id, object{"offset": 1, "limit": 2}).text(), "2\n3")
 	r.equal(r.act("log", id, object{"limit": 2}).text(), "299999\n300000")
 	r.contains(r.act("log", id, nil).text(), "300000\n\n[showing last 200 of 300000 lines")
+}
+
+func TestAJobReportsItsShellsPID(t *testing.T) {
+	r := newRig(t)
+	running := r.ok("exec", object{"command": "echo $$; read never", "background": true})
+	r.awaitOutput(running.Details["sessionId"].(string), fmt.Sprintf("%.0f", running.Details["pid"]))
+	r.equal(r.listed()[0].(object)["pid"], running.Details["pid"])
 }
 
 func TestLogPagesThroughOneLongLine(t *testing.T) {
