@@ -6,6 +6,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"clawbridge/policy"
@@ -21,10 +22,13 @@ type Backend interface {
 	// Remove deletes the machine that Open made, with everything in it, and succeeds if there is
 	// none. It is not called for a [Layout] that is Shared.
 	Remove(ctx context.Context, spec *policy.Spec, caller Caller) error
-	// Running reports whether the machine is up, creating nothing. It is not called for a [Layout]
-	// that is Shared.
+	// Running reports whether the machine is up, creating nothing. It may return [ErrAbsent]. It is
+	// not called for a [Layout] that is Shared.
 	Running(ctx context.Context, spec *policy.Spec, caller Caller) (bool, error)
 }
+
+// ErrAbsent says that a sandbox is not merely stopped: nothing of it is left.
+var ErrAbsent = errors.New("the sandbox does not exist")
 
 // A Machine is a place where one guest runs: an account on a host, or a container.
 type Machine interface {

@@ -40,15 +40,19 @@ func (sb *Sandbox) Connect(ctx context.Context, caller Caller) error {
 // Session changes whenever Conn has started afresh, after which the sandbox may be a different one.
 func (sb *Sandbox) Session() uint64 { return sb.connection.client.Session() }
 
-// Exists reports whether the sandbox is there and running. It creates none.
-func (sb *Sandbox) Exists(ctx context.Context, caller Caller) (bool, error) {
+// Running reports whether the sandbox is up, or fails with [ErrAbsent]. It creates none.
+func (sb *Sandbox) Running(ctx context.Context, caller Caller) (bool, error) {
 	if !sb.Layout.Shared {
 		return sb.backend.Running(ctx, sb.Spec, caller)
 	}
 	if err := sb.Connect(ctx, caller); err != nil {
 		return false, err
 	}
-	return guest.HasRoot.Call(ctx, sb.Conn, sb.Layout.Root)
+	exists, err := guest.HasRoot.Call(ctx, sb.Conn, sb.Layout.Root)
+	if err == nil && !exists {
+		err = ErrAbsent
+	}
+	return exists, err
 }
 
 // Remove deletes the sandbox with all its files.

@@ -133,9 +133,9 @@ func list(ctx context.Context, c *call, _ wire.None) ([]Listed, error) {
 			layout := made.Layout
 			listed.Name, listed.RuntimeLabel, listed.Label, listed.LabelKind = layout.Name, layout.Name, layout.Label, layout.LabelKind
 			listed.LabelMatches = layout.Label == sb.Layout.Label
-			listed.Running, err = sb.Exists(ctx, c)
+			listed.Running, err = sb.Running(ctx, c)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, runner.ErrAbsent) {
 			listed.Problem = err.Error()
 		}
 		return listed
@@ -169,7 +169,7 @@ func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) 
 		_, err = c.d.registry.Get(own.Key)
 		exists := err == nil
 		if !exists {
-			if exists, err = own.Exists(ctx, c); err != nil {
+			if exists, err = own.Running(ctx, c); err != nil && !errors.Is(err, runner.ErrAbsent) {
 				return nil, err
 			}
 		}
@@ -195,11 +195,14 @@ func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) 
 }
 
 func (c *call) standing(ctx context.Context, sb *runner.Sandbox) (all Standing, err error) {
-	// A machine of ours that has stopped still holds its files, unless they are the host's.
-	if sb.Layout.Shared || sb.Spec.WorkspaceMode == policy.WorkspaceBind {
-		if exists, err := sb.Exists(ctx, c); err != nil || !exists {
-			return all, err
-		}
+	running, err := sb.Running(ctx, c)
+	switch {
+	case errors.Is(err, runner.ErrAbsent):
+		return all, nil
+	case err != nil:
+		return all, err
+	case !running && sb.Spec.WorkspaceMode == policy.WorkspaceBind:
+		return all, nil // in any other mode, a stopped sandbox still holds files of its own
 	}
 	if err := sb.Connect(ctx, c); err != nil {
 		return all, err

@@ -67,7 +67,7 @@ func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
 	}
 	stop := terminated()
 	process.ReapAll()
-	g := New(localfs.Trees{}, process.Local{})
+	g := New(localfs.Trees{}, &borrower{Starter: process.Local{}})
 	defer g.Close()
 	defer listener.Close()
 

@@ -1,9 +1,14 @@
 package process
 
-import "io"
+import (
+	"io"
+	"reflect"
+)
 
 // Merged reports whether both outputs go to one writer, and so share a pipe.
-func (s Stdio) Merged() bool { return s.merged() }
+func (s Stdio) Merged() bool {
+	return s.Stdout != nil && reflect.ValueOf(s.Stdout).Comparable() && s.Stdout == s.Stderr
+}
 
 // Feed copies stdin, which may be nil, to a command and then ends its input. After a failure it
 // does not, since the command must not take a part for the whole.
@@ -28,3 +33,10 @@ func Feed(input io.Writer, closeInput func() error, stdin io.Reader, terminal bo
 		_, _ = io.WriteString(input, "\x04\x04")
 	}
 }
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
+
+// readerOnly hides WriteTo, which may write nothing at all.
+type readerOnly struct{ io.Reader }

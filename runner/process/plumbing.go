@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
 	"sync"
 	"syscall"
 	"time"
@@ -60,14 +59,10 @@ func (p *plumbing) openPipes(stdio Stdio) (err error) {
 	if p.child[1], err = p.pipeTo(stdio.Stdout); err != nil {
 		return err
 	}
-	if p.child[2] = p.child[1]; !stdio.merged() {
+	if p.child[2] = p.child[1]; !stdio.Merged() {
 		p.child[2], err = p.pipeTo(stdio.Stderr)
 	}
 	return err
-}
-
-func (s Stdio) merged() bool {
-	return s.Stdout != nil && reflect.ValueOf(s.Stdout).Comparable() && s.Stdout == s.Stderr
 }
 
 func (p *plumbing) pipeTo(to io.Writer) (*os.File, error) {
@@ -139,32 +134,10 @@ func (p *plumbing) abandon() {
 }
 
 func (p *plumbing) start() {
-	go p.feed()
+	go Feed(p.input, p.input.Close, p.stdin, p.terminal != nil)
 	for _, o := range p.outputs {
 		go o.pump()
 	}
-}
-
-func (p *plumbing) feed() {
-	last := byte('\n')
-	if p.stdin != nil {
-		_, err := io.Copy(writerFunc(func(data []byte) (int, error) {
-			last = data[len(data)-1]
-			return p.input.Write(data)
-		}), readerOnly{p.stdin})
-		if err != nil { // no end of input: the command must not take a part for the whole
-			return
-		}
-	}
-	if p.terminal == nil {
-		p.input.Close()
-		return
-	}
-	// A terminal's end of input is Ctrl-D at the start of a line; elsewhere it only ends the line.
-	if last != '\n' && last != '\r' {
-		_, _ = p.input.WriteString("\x04")
-	}
-	_, _ = p.input.WriteString("\x04")
 }
 
 // finish delivers what the ended command has written, without waiting for children that hold its
@@ -228,10 +201,3 @@ func (o *output) drain(buf []byte) error {
 	}
 	return nil
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
-
-// readerOnly hides WriteTo, which may write nothing at all.
-type readerOnly struct{ io.Reader }
