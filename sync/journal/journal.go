@@ -31,10 +31,6 @@ type Header struct {
 	Sandbox string
 	// Source is the host's directory.
 	Source string
-	// Created means that we seeded the sandbox, rather than adopted it.
-	Created bool
-	// Whole means that the seed was published.
-	Whole bool
 }
 
 // A note is one record of the file.
@@ -53,10 +49,10 @@ type Journal struct {
 	// Base is changed only through Record and Reset.
 	Base *tree.Tree
 
-	dir       fsbridge.FS
-	boot      string
-	workspace func(context.Context) (fsbridge.FS, error)
-	rows      int
+	dir   fsbridge.FS
+	boot  string
+	trees fsbridge.Trees
+	rows  int
 
 	background context.Context
 	stop       context.CancelFunc
@@ -69,14 +65,13 @@ type Journal struct {
 	timer      *time.Timer
 }
 
-// Open reads the journal in dir, if there is one. boot is [Boot]'s answer, and workspace opens the
-// host's directory.
-func Open(ctx context.Context, dir fsbridge.FS, boot string, workspace func(context.Context) (fsbridge.FS, error)) (*Journal, error) {
+// Open reads the journal in dir, if there is one. boot is [Boot]'s answer, and trees are the host's.
+func Open(ctx context.Context, dir fsbridge.FS, boot string, trees fsbridge.Trees) (*Journal, error) {
 	notes, size, err := format.Read(ctx, dir, file)
 	if err != nil && !fsbridge.IsAbsent(err) {
 		return nil, err
 	}
-	j := &Journal{Base: &tree.Tree{}, dir: dir, boot: boot, workspace: workspace, notes: len(notes), unsynced: tree.Set{}}
+	j := &Journal{Base: &tree.Tree{}, dir: dir, boot: boot, trees: trees, notes: len(notes), unsynced: tree.Set{}}
 	j.background, j.stop = context.WithCancel(context.WithoutCancel(ctx))
 	for _, n := range notes {
 		j.durable = max(j.durable, n.Durable)
@@ -126,18 +121,6 @@ func (j *Journal) Reset(ctx context.Context, header Header, base *tree.Tree) err
 	return nil
 }
 
-// SetHeader keeps the base.
-func (j *Journal) SetHeader(ctx context.Context, header Header) error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if err := j.log.Append(ctx, note{Header: &header}); err != nil {
-		return err
-	}
-	j.Header, j.notes = header, j.notes+1
-	j.checkpointSoon()
-	return nil
-}
-
 // Record sets each change's Want in the base.
 func (j *Journal) Record(ctx context.Context, changes []tree.Change) error {
 	if len(changes) == 0 {
@@ -164,14 +147,10 @@ func (j *Journal) Record(ctx context.Context, changes []tree.Change) error {
 	}
 	j.notes, j.rows = j.notes+len(notes), j.rows+len(rows)
 	j.awaitSync(rows)
-	j.checkpointSoon()
-	return nil
-}
-
-func (j *Journal) checkpointSoon() {
 	if j.timer == nil {
 		j.timer = time.AfterFunc(syncDelay, func() { _ = j.checkpoint(j.background) }) // the next one tries again
 	}
+	return nil
 }
 
 // wasteful reports whether the file is mostly rows that later ones replaced, and can be rewritten.
@@ -225,7 +204,7 @@ func (j *Journal) checkpoint(ctx context.Context) error {
 
 // syncFiles takes from paths those that it has synced.
 func (j *Journal) syncFiles(ctx context.Context, paths tree.Set) error {
-	workspace, err := j.workspace(ctx)
+	workspace, err := j.trees.Open(ctx, j.Header.Source)
 	if err != nil {
 		return err
 	}

@@ -48,6 +48,7 @@ type feed struct {
 	watching bool
 	calls    []context.Context // those that are running
 	call     uint64
+	jobs     bool // one was running at the last look
 }
 
 var _ order.Feed = (*feed)(nil)
@@ -115,7 +116,7 @@ func (f *feed) obey(o Order) (err error) {
 	if err != nil {
 		return err
 	}
-	f.obeyed, f.paused, f.watching = o.Seq, false, o.Watch
+	f.obeyed, f.paused, f.watching = o.Seq, f.paused && o.Hold, o.Watch
 	return f.send(report)
 }
 
@@ -230,7 +231,10 @@ func (f *feed) look(report *Report) error {
 	return nil
 }
 
-func (f *feed) attended() bool {
+// attended reports whether a call or a job may have caused the changes since the last look.
+func (f *feed) attended() bool { return f.calling() || f.jobs }
+
+func (f *feed) calling() bool {
 	f.calls = slices.DeleteFunc(f.calls, func(call context.Context) bool { return call.Err() != nil })
 	return len(f.calls) > 0
 }
@@ -261,6 +265,7 @@ func (f *feed) reportNews() error {
 	if err != nil {
 		f.stream.Abort(err)
 	}
+	f.jobs = f.busy()
 	return err
 }
 
@@ -269,7 +274,7 @@ func (f *feed) Reach(ctx context.Context, seq uint64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for {
-		if f.obeyed >= seq && !f.paused && f.index != nil && !f.attended() {
+		if f.obeyed >= seq && !f.paused && f.index != nil && !f.calling() {
 			// What happened before the first call is no call's doing.
 			if err := f.reportNews(); err != nil {
 				return err

@@ -85,6 +85,8 @@ type Order struct {
 	Push bool
 	// Report asks for the sandbox's changes, and Rescan for finding them without the watcher.
 	Report, Rescan bool
+	// Hold leaves calls waiting, if they are.
+	Hold bool
 	// Watch asks from now on for a report whenever something changes.
 	Watch bool
 }
@@ -105,7 +107,8 @@ type Report struct {
 	Gone bool
 	// Paused means that calls wait for the host's next order.
 	Paused bool
-	// Call numbers the latest run of overlapping calls. Unattended means that it had ended.
+	// Call numbers the latest run of overlapping calls. Unattended means that it had ended, and
+	// left no job running.
 	Call       uint64
 	Unattended bool
 	// Blind says why the sandbox scans instead of watching, or is "".
@@ -187,15 +190,17 @@ func RecvReport(s *wire.Stream) (r *Report, err error) {
 type server struct {
 	trees fsbridge.Trees
 	feeds *order.Feeds
+	busy  func() bool
 	login atomic.Pointer[login]
 
 	mu      sync.Mutex
 	seeding map[string]*claim // by State
 }
 
-// Serve registers a replica of any directory in trees.
-func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds) {
-	s := &server{trees: trees, feeds: feeds, seeding: map[string]*claim{}}
+// Serve registers a replica of any directory in trees. busy reports whether a command that a call
+// left in the background is running.
+func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds, busy func() bool) {
+	s := &server{trees: trees, feeds: feeds, busy: busy, seeding: map[string]*claim{}}
 	Seed.Handle(router, s.seed)
 	Feed.Handle(router, s.feed)
 	Sign.Handle(router, s.in(sign))

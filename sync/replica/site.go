@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -111,11 +112,16 @@ func (t *site) close() {
 	}
 }
 
-func (p Place) parts() []string {
-	if p.Agent == "" {
-		return []string{p.Workspace}
+// dirs lists State, the directories that are seeded, and Home.
+func (p Place) dirs() []string {
+	return slices.DeleteFunc([]string{p.State, p.Workspace, p.Agent, p.Home}, func(dir string) bool { return dir == "" })
+}
+
+// settle takes the spot of each of place's dirs.
+func (t *site) settle(place Place, spots []spot) {
+	if t.state, t.parts = spots[0], spots[1:]; place.Home != "" {
+		t.parts = t.parts[:len(t.parts)-1]
 	}
-	return []string{p.Workspace, p.Agent}
 }
 
 func (t *site) finish(ctx context.Context, id string, workspace *tree.Tree) error {
@@ -131,14 +137,15 @@ func (t *site) finish(ctx context.Context, id string, workspace *tree.Tree) erro
 
 // inPlace builds in the sandbox's own directories.
 func (s *server) inPlace(ctx context.Context, place Place, t *site) error {
-	for _, name := range append(place.parts(), place.State) {
+	var spots []spot
+	for _, name := range place.dirs() {
 		dir, err := s.openMade(ctx, name)
 		if err != nil {
 			return err
 		}
-		t.opened, t.parts = append(t.opened, dir), append(t.parts, spot{name: name, dir: dir})
+		t.opened, spots = append(t.opened, dir), append(spots, spot{name: name, dir: dir})
 	}
-	t.parts, t.state = t.parts[:len(t.parts)-1], t.parts[len(t.parts)-1]
+	t.settle(place, spots)
 	return nil
 }
 
@@ -168,24 +175,18 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 			return err
 		}
 	}
-	for _, name := range append(place.parts(), place.State, place.Home) {
+	var spots []spot
+	for _, name := range place.dirs() {
 		inside, ok := strings.CutPrefix(name, place.Root+"/")
 		if !ok {
-			continue
+			return fmt.Errorf("%s does not lie in %s", name, place.Root)
 		}
-		at := spot{path.Join(parentName, string(staging), inside), parent, staging.Join(tree.Path(inside))}
 		if err := makeBelow(ctx, parent, staging, inside); err != nil {
-			return err
+			return ErrOvertaken.Errorf("make the sandbox's directories: %w", err)
 		}
-		if name == place.State {
-			t.state = at
-		} else if name != place.Home {
-			t.parts = append(t.parts, at)
-		}
+		spots = append(spots, spot{path.Join(parentName, string(staging), inside), parent, staging.Join(tree.Path(inside))})
 	}
-	if len(t.parts) != len(place.parts()) || t.state.dir == nil {
-		return fmt.Errorf("the sandbox's directories do not all lie in %s", place.Root)
-	}
+	t.settle(place, spots)
 	t.publish = func(ctx context.Context) error {
 		err := parent.Rename(ctx, staging, root, fsbridge.NoReplace)
 		if _, missing := parent.Stat(ctx, root); missing != nil {
@@ -253,7 +254,7 @@ func (s *server) checkRoot(ctx context.Context, place Place) (bool, error) {
 		return false, err
 	}
 	// Others who can pass through Root must not be able to write further in.
-	for _, dir := range append(place.parts(), place.State, place.Home) {
+	for _, dir := range place.dirs() {
 		inside, ok := strings.CutPrefix(dir, place.Root+"/")
 		if !ok || info.Mode&0o011 == 0 {
 			continue

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/mirror"
+)
+
+func init() {
+	commands = append(commands, diffCommand, pullCommand, pushCommand, historyCommand, undoCommand)
+}
+
+func diffCommand(a *app) *cobra.Command {
+	var namesOnly bool
+	cmd := &cobra.Command{
+		Use: "diff [PATH...]", Short: "Show what differs between the host's workspace and the sandbox's",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			all := []mirror.Difference{}
+			err := receive(cmd.Context(), a, daemon.Diff, daemon.DiffArgs{Paths: typedPaths(args), Patches: !namesOnly}, func(d mirror.Difference) error {
+				all = append(all, d)
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return printJSON(all)
+			}
+			return printDifferences(all)
+		},
+	}
+	cmd.Flags().BoolVar(&namesOnly, "name-only", false, "list the paths, without their changed lines")
+	return cmd
+}
+
+func printDifferences(all []mirror.Difference) error {
+	var rows [][]string
+	var patches strings.Builder
+	for _, d := range all {
+		row := []string{d.Side, d.Change, d.Path}
+		if d.Held != "" {
+			row = append(row, "("+d.Held+")")
+		}
+		rows = append(rows, row)
+		patches.WriteString(d.Patch)
+	}
+	if err := printTable(rows); err != nil || patches.Len() == 0 {
+		return err
+	}
+	text := patches.String()
+	if isTerminal(os.Stdout) { // a pipe gets the bytes, as patch(1) needs them
+		text = printableBetween(text, "\n", "\t")
+	}
+	_, err := fmt.Print("\n", text)
+	return err
+}
+
+// printableBetween is [fault.Printable] for all of text but the separators.
+func printableBetween(text string, separators ...string) string {
+	if len(separators) == 0 {
+		return fault.Printable(text)
+	}
+	parts := strings.Split(text, separators[0])
+	for i := range parts {
+		parts[i] = printableBetween(parts[i], separators[1:]...)
+	}
+	return strings.Join(parts, separators[0])
+}
+
+func pullCommand(a *app) *cobra.Command {
+	var commits bool
+	cmd := &cobra.Command{
+		Use: "pull [PATH...]", Short: "Bring the sandbox's changes home; a guarded path only when named",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !commits {
+				outcome, err := call(cmd.Context(), a, daemon.Pull, typedPaths(args))
+				return a.printOutcome(&outcome, &outcome, err)
+			}
+			if len(args) > 0 {
+				return usageError(cmd, errors.New("--commits takes no paths"))
+			}
+			fetched, err := call(cmd.Context(), a, daemon.PullCommits, wire.None{})
+			if err != nil {
+				return err
+			}
+			if a.json {
+				return printJSON(orEmpty(fetched))
+			}
+			var rows [][]string
+			for _, ref := range fetched {
+				rows = append(rows, []string{ref.Object[:12], ref.Ref, ref.Repository})
+			}
+			return printTable(rows)
+		},
+	}
+	cmd.Flags().BoolVar(&commits, "commits", false, "fetch the sandbox's commits to refs/remotes/sandbox/, and no files")
+	return cmd
+}
+
+func pushCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "push [PATH...]", Short: "Send the host's changes to the sandbox",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			outcome, err := call(cmd.Context(), a, daemon.Push, typedPaths(args))
+			return a.printOutcome(&outcome, &outcome, err)
+		},
+	}
+}
+
+// printOutcome reports a result that holds outcome, unless the call failed with err.
+func (a *app) printOutcome(result any, outcome *mirror.Outcome, err error) error {
+	switch {
+	case err != nil:
+	case a.json:
+		outcome.Copied, outcome.Conflicts = orEmpty(outcome.Copied), orEmpty(outcome.Conflicts)
+		outcome.Skipped, outcome.Failed = orEmpty(outcome.Skipped), orEmpty(outcome.Failed)
+		err = printJSON(result)
+	default:
+		err = printListing(slices.Concat(copiedRows(outcome.Copied), conflictRows(outcome.Conflicts),
+			skipRows("skipped", outcome.Skipped), skipRows("failed", outcome.Failed)), outcome.Unlisted)
+	}
+	if err == nil && len(outcome.Failed) > 0 {
+		return fmt.Errorf("%s: %s", outcome.Failed[0].Path, outcome.Failed[0].Reason)
+	}
+	return err
+}
+
+func copiedRows(changes []mirror.Copied) (rows [][]string) {
+	for _, c := range changes {
+		rows = append(rows, []string{c.Change, c.Path})
+	}
+	return rows
+}
+
+func turnID(text string) (int, error) {
+	id, err := strconv.Atoi(text)
+	if err != nil || id < 1 {
+		return 0, fault.WithFix(fmt.Errorf("%q is not the number of a history entry", text), "`history` lists them")
+	}
+	return id, nil
+}
+
+func historyCommand(a *app) *cobra.Command {
+	const changesShown = 10
+	var full bool
+	cmd := &cobra.Command{
+		Use: "history", Short: "List what the sandbox changed on the host, newest first", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			all := []mirror.Turn{}
+			err := receive(cmd.Context(), a, daemon.History, wire.None{}, func(turn mirror.Turn) error {
+				if a.json {
+					all = append(all, turn)
+					return nil
+				}
+				fmt.Printf("%d  %s  %s\n", turn.ID, time.UnixMilli(turn.TimeMs).Format(time.DateTime), turn.Cause)
+				rows := copiedRows(turn.Changes)
+				if !full && len(rows) > changesShown {
+					rows, turn.Unlisted = rows[:changesShown], turn.Unlisted+len(rows)-changesShown
+				}
+				for i := range rows {
+					rows[i][0] = "    " + rows[i][0]
+				}
+				return printListing(rows, turn.Unlisted)
+			})
+			if err == nil && a.json {
+				return printJSON(all)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&full, "full", false, "list up to 1000 paths of each entry, not 10")
+	return cmd
+}
+
+func undoCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "undo [ID]", Short: "Take back the latest entry of the history, or the one named", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			id := 0
+			if len(args) == 1 {
+				if id, err = turnID(args[0]); err != nil {
+					return err
+				}
+			}
+			undone, err := call(cmd.Context(), a, daemon.Undo, id)
+			return a.printOutcome(&undone, &undone.Outcome, err)
+		},
+	}
+}

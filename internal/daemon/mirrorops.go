@@ -1,0 +1,271 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/runner"
+	"clawbridge/runner/process"
+	"clawbridge/sync/mirror"
+)
+
+// Paths are as the user typed them, in the directory Dir.
+type Paths struct {
+	Dir   string
+	Names []string
+}
+
+// DiffArgs is the command line of `diff`.
+type DiffArgs struct {
+	Paths
+	Patches bool
+}
+
+// ResolveArgs is the command line of `sync resolve`.
+type ResolveArgs struct {
+	Paths
+	KeepSandbox bool
+}
+
+// The commands on a workspace that is a copy. Diff sends each [mirror.Difference], and History
+// each [mirror.Turn]. Undo takes a turn's id, or 0 for the latest.
+var (
+	Sync        = Op[wire.None, mirror.Status]("sync")
+	SyncStatus  = Op[wire.None, mirror.Status]("sync.status")
+	SyncResolve = Op[ResolveArgs, mirror.Status]("sync.resolve")
+	Diff        = StreamOp[DiffArgs]("diff")
+	Pull        = Op[Paths, mirror.Outcome]("pull")
+	PullCommits = Op[wire.None, []mirror.Fetched]("pull.commits")
+	Push        = Op[Paths, mirror.Outcome]("push")
+	History     = StreamOp[wire.None]("history")
+	Undo        = Op[int, mirror.Undone]("undo")
+)
+
+func (ms *mirrors) serveCommands() {
+	Sync.handle(ms.d, func(ctx context.Context, c *call, _ wire.None) (mirror.Status, error) {
+		_, _, status, err := ms.syncOnce(ctx, c)
+		return status, err
+	})
+	SyncStatus.handle(ms.d, ms.status)
+	SyncResolve.handle(ms.d, func(ctx context.Context, c *call, args ResolveArgs) (mirror.Status, error) {
+		m, paths, err := ms.enterAt(ctx, c, args.Paths)
+		if err != nil {
+			return mirror.Status{}, err
+		}
+		return m.Resolve(ctx, c, paths[0], args.KeepSandbox)
+	})
+	Diff.handle(ms.d, func(ctx context.Context, c *call, args DiffArgs, s *wire.Stream) error {
+		m, paths, err := ms.enterAt(ctx, c, args.Paths)
+		if err != nil {
+			return err
+		}
+		return m.Diff(ctx, c, paths, args.Patches, func(d mirror.Difference) error { return s.Send(d) })
+	})
+	Pull.handle(ms.d, ms.copying((*mirror.Mirror).Pull))
+	Push.handle(ms.d, ms.copying((*mirror.Mirror).Push))
+	PullCommits.handle(ms.d, func(ctx context.Context, c *call, _ wire.None) ([]mirror.Fetched, error) {
+		sb, m, err := ms.enter(ctx, c)
+		if err != nil {
+			return nil, err
+		}
+		return m.PullCommits(ctx, c, runnerIn(c, sb))
+	})
+	History.handle(ms.d, func(ctx context.Context, c *call, _ wire.None, s *wire.Stream) error {
+		return ms.history(ctx, c, func(turn mirror.Turn) bool { return s.Send(turn) == nil })
+	})
+	Undo.handle(ms.d, ms.undo)
+}
+
+func (c *call) needCopy() error {
+	if !c.spec.Sandboxed {
+		return fault.WithFix(errors.New("this session has no sandbox, so there is no second copy of the workspace"),
+			"name a sandbox with --backend or --ssh, and give it --workspace-mode mirror")
+	}
+	if !isCopy(c.spec) {
+		return fault.WithFix(errors.New("in workspace mode bind the sandbox shares the host's directory, so there is nothing to copy"),
+			"use --workspace-mode mirror or remote")
+	}
+	return nil
+}
+
+func (ms *mirrors) enter(ctx context.Context, c *call) (*runner.Sandbox, *mirror.Mirror, error) {
+	if err := c.needCopy(); err != nil {
+		return nil, nil, err
+	}
+	sb, err := c.enter(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := ms.get(sb.Key)
+	return sb, m, err
+}
+
+func (ms *mirrors) enterAt(ctx context.Context, c *call, typed Paths) (*mirror.Mirror, []fsbridge.Path, error) {
+	paths, err := typed.within(sourceOf(c.spec), c.spec.Source())
+	if err != nil {
+		return nil, nil, err
+	}
+	_, m, err := ms.enter(ctx, c)
+	return m, paths, err
+}
+
+// within takes each name as relative to Dir if that lies in the workspace, and else to its top.
+func (p Paths) within(roots ...string) (paths []fsbridge.Path, err error) {
+	below := func(path string, roots ...string) (string, bool) {
+		for _, root := range roots {
+			if rest, ok := strings.CutPrefix(path+"/", root+"/"); ok {
+				return strings.TrimSuffix(rest, "/"), true
+			}
+		}
+		return "", false
+	}
+	real, _ := filepath.EvalSymlinks(p.Dir) // with none, names start at the top
+	from, _ := below(real, roots...)
+	for _, name := range p.Names {
+		rest, ok := below(filepath.Join(roots[0], from, name), roots...)
+		if filepath.IsAbs(name) {
+			rest, ok = below(filepath.Clean(name), append(roots, "/workspace")...)
+		}
+		path, err := fsbridge.ParsePath(rest)
+		if !ok || err != nil || name == "" {
+			return nil, fault.WithFix(fmt.Errorf("%q is not a path in the workspace %s", name, roots[0]), "give a path below that directory")
+		}
+		paths = append(paths, path)
+	}
+	return paths, nil
+}
+
+func (ms *mirrors) copying(do func(*mirror.Mirror, context.Context, mirror.User, []fsbridge.Path) (mirror.Outcome, error)) func(context.Context, *call, Paths) (mirror.Outcome, error) {
+	return func(ctx context.Context, c *call, typed Paths) (mirror.Outcome, error) {
+		m, paths, err := ms.enterAt(ctx, c, typed)
+		if err != nil {
+			return mirror.Outcome{}, err
+		}
+		return do(m, ctx, c, paths)
+	}
+}
+
+func (ms *mirrors) syncOnce(ctx context.Context, c *call) (sb *runner.Sandbox, m *mirror.Mirror, status mirror.Status, err error) {
+	if isCopy(c.spec) && !isMirrored(c.spec) {
+		return nil, nil, status, fault.WithFix(errors.New("in workspace mode remote nothing is mirrored"),
+			"use --workspace-mode mirror, or copy on request with `diff`, `pull` and `push`")
+	}
+	if sb, m, err = ms.enter(ctx, c); err == nil {
+		status, err = m.Sync(ctx, c)
+	}
+	return sb, m, status, err
+}
+
+// status creates no sandbox, and tells what is known of one that cannot be reached.
+func (ms *mirrors) status(ctx context.Context, c *call, _ wire.None) (status mirror.Status, err error) {
+	if err := c.needCopy(); err != nil {
+		return status, err
+	}
+	sb, err := c.d.pool.Locate(c.spec)
+	if err != nil {
+		return status, err
+	}
+	defer func() { status.Workspace = sourceOf(c.spec) }()
+	record, err := c.d.registry.Get(sb.Key)
+	if err != nil {
+		return status, ignoreMissing(err)
+	}
+	m, err := ms.get(sb.Key)
+	if err != nil {
+		return status, err
+	}
+	if status = m.Status(ctx); status.Watching || status.Activity != nil || record.Incarnation == "" {
+		return status, nil
+	}
+	if _, err = c.enter(ctx); err == nil {
+		err = m.Look(ctx, c)
+	}
+	if status = m.Status(ctx); err != nil {
+		status.Problem = err.Error()
+	}
+	return status, nil
+}
+
+func (ms *mirrors) history(ctx context.Context, c *call, emit func(mirror.Turn) bool) error {
+	dir, err := ms.openHistory(sourceOf(c.spec))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return mirror.History(ctx, dir, emit)
+}
+
+func (ms *mirrors) undo(ctx context.Context, c *call, id int) (undone mirror.Undone, err error) {
+	if err := c.needCopy(); err != nil {
+		return undone, err
+	}
+	if id == 0 {
+		err = ms.history(ctx, c, func(latest mirror.Turn) bool {
+			id = latest.ID
+			return false
+		})
+		if err == nil && id == 0 {
+			err = fault.WithFix(errors.New("there is nothing to undo"), "the history holds what a sandbox changed in %s in the last seven days", sourceOf(c.spec))
+		}
+		if err != nil {
+			return undone, err
+		}
+	}
+	sb, err := c.d.pool.Locate(c.spec)
+	if err != nil {
+		return undone, err
+	}
+	// The host's files come back even if the sandbox cannot be reached.
+	var unreached error
+	if isMirrored(c.spec) {
+		_, unreached = c.enter(ctx)
+	}
+	m, err := ms.get(sb.Key)
+	if err == nil {
+		undone, err = m.Undo(ctx, c, mirrorSettings(sb), linkOf(sb), id)
+	}
+	if err == nil && unreached == nil && isMirrored(c.spec) {
+		_, unreached = m.Sync(ctx, c)
+	}
+	if err == nil && unreached != nil {
+		c.Notice("undone on the host; the sandbox follows at its next use: " + unreached.Error())
+	}
+	return undone, err
+}
+
+// runnerIn runs the mirror's own commands, which wait for no view: the mirror's lock is held.
+func runnerIn(c *call, sb *runner.Sandbox) mirror.Runner {
+	return func(ctx context.Context, dir string, argv []string, stdin io.Reader, stdout io.Writer) error {
+		cmd, err := sb.Command(ctx, c)
+		if err != nil {
+			return err
+		}
+		cmd.Dir, cmd.Argv = dir, argv
+		var stderr firstBytes
+		running, err := process.InGuest{Conn: sb.Conn}.Start(ctx, cmd, process.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+		if err != nil {
+			return err
+		}
+		exit, err := running.Wait()
+		if err == nil && exit.Code != 0 {
+			err = fmt.Errorf("exit %d: %s", exit.Code, bytes.TrimSpace(stderr))
+		}
+		return err
+	}
+}
+
+// firstBytes keeps the start of what is written, enough for an error message.
+type firstBytes []byte
+
+func (b *firstBytes) Write(p []byte) (int, error) {
+	*b = append(*b, p[:min(len(p), 500-len(*b))]...)
+	return len(p), nil
+}

@@ -1,0 +1,223 @@
+package daemon
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/order"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/mirror"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/stage"
+)
+
+func init() { features = append(features, newMirrors) }
+
+// mirrors holds a [mirror.Mirror] for each sandbox whose workspace is a copy.
+type mirrors struct {
+	d *daemon
+
+	mu      sync.Mutex
+	byKey   map[string]*mirror.Mirror
+	watches map[string]*watch
+}
+
+func newMirrors(d *daemon) hooks {
+	ms := &mirrors{d: d, byKey: map[string]*mirror.Mirror{}, watches: map[string]*watch{}}
+	ms.serveCommands()
+	ms.serveWatching()
+	return hooks{
+		fill: ms.fill, views: ms.views, inspect: ms.inspect, release: ms.release, forget: ms.forget,
+		start: ms.resumeWatches, busy: ms.watching, stop: ms.stop,
+	}
+}
+
+func isCopy(spec *policy.Spec) bool {
+	return spec.Sandboxed && spec.WorkspaceMode != policy.WorkspaceBind
+}
+
+func isMirrored(spec *policy.Spec) bool {
+	return spec.Sandboxed && spec.WorkspaceMode == policy.WorkspaceMirror
+}
+
+func (ms *mirrors) dirOf(key string) string { return filepath.Join(ms.d.dataDir, "mirrors", key) }
+
+func openPrivate(dir string) (fsbridge.FS, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return localfs.Open(dir)
+}
+
+// openHistory opens a workspace's history, which outlives its sandboxes.
+func (ms *mirrors) openHistory(source string) (fsbridge.FS, error) {
+	digest := sha256.Sum256([]byte(source))
+	return openPrivate(filepath.Join(ms.d.dataDir, "history", fmt.Sprintf("%x", digest[:12])))
+}
+
+// sourceOf names the workspace the same however it was reached.
+func sourceOf(spec *policy.Spec) string {
+	if real, err := filepath.EvalSymlinks(spec.Source()); err == nil {
+		return real
+	}
+	return spec.Source()
+}
+
+func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if m := ms.byKey[key]; m != nil {
+		return m, nil
+	}
+	boot, err := journal.Boot()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := openPrivate(ms.dirOf(key))
+	if err != nil {
+		return nil, err
+	}
+	m, err := mirror.Open(ms.d.ctx, mirror.Config{
+		Trees: localfs.Trees{}, Dir: dir, Boot: boot, History: ms.openHistory,
+		Seeded: func(seed mirror.Seed) error {
+			if record, err := ms.d.registry.Get(key); err != nil || record.Incarnation == seed.ID {
+				return ignoreMissing(err) // one that is only being inspected gets no record
+			}
+			return ms.d.registry.Update(key, func(r *runner.Record) { r.Incarnation, r.Adopted = seed.ID, !seed.Created })
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open the mirror in %s: %w", ms.dirOf(key), err)
+	}
+	ms.byKey[key] = m
+	return m, nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func mirrorSettings(sb *runner.Sandbox) mirror.Settings {
+	spec, layout := sb.Spec, sb.Layout
+	protectedIn := func(dir string) (paths []fsbridge.Path) {
+		for _, p := range spec.ProtectedIn(dir) {
+			paths = append(paths, fsbridge.Path(p))
+		}
+		return paths
+	}
+	source := sourceOf(spec)
+	settings := mirror.Settings{
+		Workspace: mirror.Source{Dir: source, Hidden: append(protectedIn(source), stage.Generated(spec))},
+		Place:     replica.Place{Root: layout.Root, Workspace: layout.Workspace, Home: layout.Home, State: layout.State},
+		Ignore:    spec.Mirror.Ignore, UseGitignore: spec.Mirror.UseGitignore, TwoWay: isMirrored(spec),
+	}
+	if layout.Agent != "" && !layout.AgentBound {
+		settings.Place.Agent = layout.Agent
+		settings.Agent = mirror.Source{Dir: spec.Workspace, Hidden: protectedIn(spec.Workspace)}
+	}
+	// What else the backend keeps inside the sandbox's workspace is no part of it.
+	others := []string{layout.State, layout.Home, layout.Agent}
+	for _, bind := range layout.Binds {
+		others = append(others, bind.Path)
+	}
+	for _, other := range others {
+		if inside, ok := strings.CutPrefix(other, layout.Workspace+"/"); ok {
+			settings.Workspace.Hidden = append(settings.Workspace.Hidden, fsbridge.Path(inside))
+		}
+	}
+	return settings
+}
+
+func linkOf(sb *runner.Sandbox) mirror.Link { return mirror.Link{Conn: sb.Conn, Session: sb.Session()} }
+
+func (ms *mirrors) fill(ctx context.Context, c *call, sb *runner.Sandbox) error {
+	if !isCopy(sb.Spec) {
+		return nil
+	}
+	m, err := ms.get(sb.Key)
+	if err != nil {
+		return err
+	}
+	record, err := ms.d.registry.Get(sb.Key)
+	if err != nil {
+		return err
+	}
+	// In remote mode the sandbox held the truth, and a fresh seed would hide that it was lost.
+	mayCreate := isMirrored(sb.Spec) || record.Incarnation == "" || sb.Spec.Node != ""
+	if err := m.Prepare(ctx, c, mirrorSettings(sb), linkOf(sb), mayCreate); err != nil {
+		return err
+	}
+	ms.continueWatch(sb, m)
+	return nil
+}
+
+func (ms *mirrors) views(c *call, sb *runner.Sandbox) []order.View {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	if m := ms.byKey[sb.Key]; m != nil && isMirrored(sb.Spec) {
+		return []order.View{m.View(c)}
+	}
+	return nil
+}
+
+func (ms *mirrors) inspect(ctx context.Context, _ *call, sb *runner.Sandbox) (standing Standing, err error) {
+	if !isCopy(sb.Spec) {
+		return standing, nil
+	}
+	m, err := ms.get(sb.Key)
+	if err != nil {
+		return standing, err
+	}
+	if ms.watchOf(sb.Key) != nil {
+		standing.Busy = []string{"`sync --watch` is running"}
+	}
+	standing.Unsaved, err = m.Unsaved(ctx, mirrorSettings(sb), linkOf(sb))
+	return standing, err
+}
+
+func (ms *mirrors) release(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	ms.endWatch(sb.Key, false)
+	logIf(ms.close(sb.Key), "closing the mirror") // its journal is about to go
+	return nil
+}
+
+func (ms *mirrors) close(key string) error {
+	ms.mu.Lock()
+	m := ms.byKey[key]
+	delete(ms.byKey, key)
+	ms.mu.Unlock()
+	if m == nil {
+		return nil
+	}
+	return m.Close()
+}
+
+func (ms *mirrors) forget(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	return os.RemoveAll(ms.dirOf(sb.Key))
+}
+
+func (ms *mirrors) stop(_ context.Context, handover bool) error {
+	ms.mu.Lock()
+	keys := slices.Collect(maps.Keys(ms.byKey))
+	ms.mu.Unlock()
+	return errors.Join(inParallel(keys, func(key string) error {
+		ms.endWatch(key, handover)
+		return ms.close(key)
+	})...)
+}

@@ -1,0 +1,290 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/sync/reconcile"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/tree"
+)
+
+// compared runs work with both trees up to date, no order in flight, and everything dirty.
+func (m *Mirror) compared(ctx context.Context, user User, work func() error) error {
+	return m.with(ctx, user, func() error {
+		defer m.leave()
+		if err := m.hear(ctx, replica.Order{Report: true}); err != nil {
+			return err
+		}
+		m.dirty.Add(fsbridge.Root)
+		return work()
+	})
+}
+
+// leave lets go of both sides in remote mode, where nothing is kept up between commands.
+func (m *Mirror) leave() {
+	if !m.TwoWay {
+		m.dropFeed()
+		m.dropLocal()
+	}
+}
+
+// A Copied is one path that a command changed.
+type Copied struct {
+	Path   string `json:"path"`
+	Change string `json:"change"` // added, modified, deleted or mode
+}
+
+func describe(c tree.Change) Copied {
+	name := string(c.Path)
+	if c.Want.Is(tree.Dir) || c.Want == nil && c.Was.Is(tree.Dir) {
+		name += "/"
+	}
+	switch {
+	case c.Was == nil:
+		return Copied{name, "added"}
+	case c.Want == nil:
+		return Copied{name, "deleted"}
+	case tree.SameContent(c.Was, c.Want):
+		return Copied{name, "mode"}
+	}
+	return Copied{name, "modified"}
+}
+
+// An Outcome is what a command did.
+type Outcome struct {
+	Copied    []Copied   `json:"changed"`
+	Conflicts []Conflict `json:"conflicts"`
+	// Skipped were left alone on purpose, and Failed for an error.
+	Skipped  []Skip `json:"skipped"`
+	Failed   []Skip `json:"failed"`
+	Unlisted int    `json:"unlisted,omitempty"`
+}
+
+func (o *Outcome) limit() {
+	o.Copied, o.Conflicts = limit(o.Copied, &o.Unlisted), limit(o.Conflicts, &o.Unlisted)
+	o.Skipped, o.Failed = limit(o.Skipped, &o.Unlisted), limit(o.Failed, &o.Unlisted)
+}
+
+// A selection is the paths that the user named. An empty one is everything.
+type selection []tree.Path
+
+func (s selection) covers(p tree.Path) bool {
+	return len(s) == 0 || slices.ContainsFunc(s, p.Within)
+}
+
+// of returns the selected changes, with the new directories above them.
+func (s selection) of(changes []tree.Change) []tree.Change {
+	return slices.DeleteFunc(slices.Clone(changes), func(c tree.Change) bool {
+		above := c.Want.Is(tree.Dir) && !c.Was.Is(tree.Dir) && slices.ContainsFunc(s, func(p tree.Path) bool { return p.Within(c.Path) })
+		return !above && !s.covers(c.Path)
+	})
+}
+
+// check refuses a name that would silently select nothing.
+func (m *Mirror) check(s selection) error {
+	for _, p := range s {
+		switch {
+		case p == fsbridge.Root, m.local.Tree.Get(p) != nil, m.feed.remote.Get(p) != nil, m.journal.Base.Get(p) != nil:
+		case m.local.ignores(p, true) || m.local.ignores(p, false):
+			return fault.WithFix(fmt.Errorf("%s is ignored, so it is never copied", p), "see %s, and the ignore and gitignore settings", ignoreFile)
+		default:
+			return fmt.Errorf("%s is on neither side", p)
+		}
+	}
+	return nil
+}
+
+// checkNotWiped keeps a whole copy from an emptied side from deleting everything on the other.
+func (m *Mirror) checkNotWiped(s selection, from *tree.Tree, side string) error {
+	if len(s) > 0 || from.Len() > 0 || m.journal.Base.Len() == 0 {
+		return nil
+	}
+	return fault.WithFix(fmt.Errorf("the %s's workspace is empty, so this would delete every file on the other side", side), "if you mean that, name the path `.`")
+}
+
+// Pull brings home the sandbox's changes to paths, or to all. Where the host has changed a file too,
+// the sandbox's version is put beside it.
+func (m *Mirror) Pull(ctx context.Context, user User, paths []tree.Path) (out Outcome, err error) {
+	s := selection(paths)
+	err = m.compared(ctx, user, func() error {
+		if err := errors.Join(m.check(s), m.checkNotWiped(s, m.feed.remote, "sandbox")); err != nil {
+			return err
+		}
+		return m.copying(s, &out, func() (pending []tree.Change, err error) {
+			plan, err := m.plan(tree.SetOf(paths...))
+			if err != nil {
+				return nil, err
+			}
+			pending = s.of(plan.ToLocal)
+			if _, err = m.bringHome(slices.Clone(pending), "pull", 0); err == nil && !m.TwoWay {
+				err = m.keepBeside(plan, s, &out)
+			}
+			return pending, errors.Join(err, m.survey(ctx))
+		})
+	})
+	return out, err
+}
+
+// Push sends the host's changes to paths, or to all. Where the sandbox has changed a file too, its
+// version is kept beside it there.
+func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Outcome, err error) {
+	s := selection(paths)
+	err = m.compared(ctx, user, func() error {
+		if err := errors.Join(m.check(s), m.checkNotWiped(s, m.local.Tree, "host"), m.restoreRepositories()); err != nil {
+			return err
+		}
+		return m.copying(s, &out, func() ([]tree.Change, error) {
+			plan, err := m.plan(nil)
+			if err != nil {
+				return nil, err
+			}
+			for _, skip := range plan.Skipped {
+				if !skip.Local {
+					delete(m.skipped, skip.Path) // it is no matter for a push
+				}
+			}
+			pending := s.of(plan.ToRemote)
+			m.push(slices.Clone(pending))
+			if err := m.awaitAnswer(ctx); err != nil {
+				return nil, err
+			}
+			for _, p := range plan.Conflicts {
+				for name := range m.feed.remote.Children(p.Dir()) {
+					if aside := p.Dir().Join(tree.Path(name)); tree.Conflict.Made(aside, p) && m.journal.Base.Get(aside) == nil {
+						out.Conflicts = append(out.Conflicts, Conflict{string(p), string(aside)})
+					}
+				}
+			}
+			return pending, m.survey(ctx)
+		})
+	})
+	return out, err
+}
+
+// copying repeats step, which returns the changes that it tried, for those that lost a race.
+func (m *Mirror) copying(s selection, out *Outcome, step func() ([]tree.Change, error)) error {
+	defer out.limit()
+	defer func() { m.dirty.Add(fsbridge.Root) }() // what was not selected still differs
+	var unmade []tree.Change
+	for range maxAttempts {
+		m.dirty.Add(fsbridge.Root)
+		tried, err := step()
+		if err != nil {
+			return err
+		}
+		unmade = nil
+		for _, c := range tried {
+			if !tree.SameContent(m.journal.Base.Get(c.Path), c.Want) {
+				unmade = append(unmade, c)
+			} else if gitDir, inGit := tree.GitDirOf(c.Path); !inGit || gitDir == c.Path {
+				out.Copied = append(out.Copied, describe(c))
+			}
+		}
+		if !slices.ContainsFunc(unmade, func(c tree.Change) bool { return m.dirty.Has(c.Path) }) {
+			break
+		}
+	}
+	for _, c := range unmade {
+		if _, ok := m.retries[c.Path]; ok && m.skipped[c.Path] == "" {
+			m.skipped[c.Path] = "it changed while it was being copied"
+		}
+	}
+	for _, skip := range m.skips() {
+		p := tree.Path(skip.Path)
+		if _, failed := m.retries[p]; failed && s.covers(p) {
+			out.Failed = append(out.Failed, skip)
+		} else if s.covers(p) || slices.ContainsFunc(s, func(named tree.Path) bool { return named.Within(p) }) {
+			out.Skipped = append(out.Skipped, skip)
+		}
+	}
+	return nil
+}
+
+// keepBeside fetches the sandbox's versions of the files in conflict, and leaves the sandbox as it
+// is. From then on the host's version counts as the newer.
+func (m *Mirror) keepBeside(plan reconcile.Plan, s selection, out *Outcome) error {
+	guard, sources := m.newGuard(nil), map[tree.Path]tree.Path{}
+	var copies []tree.Change
+	for _, p := range plan.Conflicts {
+		theirs := m.feed.remote.Get(p)
+		c := tree.Change{Path: tree.Conflict.Beside(p, 0), Want: private(nil, theirs)}
+		switch {
+		case !s.covers(p):
+		case theirs.Kind == tree.Dir || m.local.Tree.Get(p).Is(tree.Dir):
+			m.skipped[p] = "it is a directory on one side only, and both changed it; rename one of them"
+		default:
+			if reason := guard.stays(c); reason != "" {
+				m.skipped[p] = "both sides changed it, and " + reason
+			} else {
+				copies, sources[c.Path] = append(copies, c), p
+			}
+		}
+	}
+	if len(copies) == 0 {
+		return nil
+	}
+	failures, err := m.change(copies, "pull", 0, m.fetch(sources))
+	var seen []tree.Change
+	for i, c := range copies {
+		if p := sources[c.Path]; failures[i] == nil {
+			seen = append(seen, tree.Change{Path: p, Want: m.feed.remote.Get(p)})
+			out.Conflicts = append(out.Conflicts, Conflict{string(p), string(c.Path)})
+		} else {
+			out.Failed = append(out.Failed, Skip{string(p), failures[i].Error()})
+		}
+	}
+	return errors.Join(err, m.journal.Record(m.ctx, seen))
+}
+
+// Unsaved describes the work of which the sandbox holds the only copy. It seeds nothing, and in
+// mirror mode first brings home what it can.
+func (m *Mirror) Unsaved(ctx context.Context, settings Settings, link Link) (phrases []string, err error) {
+	err = m.with(ctx, nil, func() error {
+		m.rebind(&binding{settings, link})
+		defer m.leave()
+		if err := m.connect(ctx, false); errors.Is(err, ErrNoSandbox) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if m.TwoWay {
+			if err := m.settle(ctx, true); err != nil {
+				return err
+			}
+		}
+		var files []string
+		for _, d := range m.differences(nil) {
+			if d.Side != "local" && d.Change != "deleted" && d.Change != "mode" && !strings.HasSuffix(d.Path, "/") {
+				files = append(files, d.Path)
+			}
+		}
+		if len(files) > 0 {
+			phrases = append(phrases, count(len(files), "changed file")+" ("+some(files)+")")
+		}
+		commits, err := m.unpulled(ctx)
+		phrases = append(phrases, commits...)
+		return err
+	})
+	return phrases, err
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func some(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		names = append(names[:shown:shown], "...")
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,292 @@
+package mirror
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/tree"
+)
+
+// A feed is the stream to the sandbox, and all that is known only while it lasts.
+type feed struct {
+	name    string
+	ctx     context.Context
+	stream  *wire.Stream
+	cancel  context.CancelFunc
+	reports chan *replica.Report // closed after err is set
+	err     error
+
+	sent, answered uint64        // orders
+	received       uint64        // reports
+	flight         []tree.Change // pushed, and not yet answered
+	sending        chan struct{} // closed once the last order is written
+	// unsettled means that the flight is a conflict's, whose copy has yet to come home.
+	unsettled bool
+	paused    bool // calls in the sandbox wait for the next order
+	used      bool // a call was given its name
+	outdated  bool // it has to be opened again
+	watching  bool
+	blind     string
+
+	remote   *tree.Tree
+	own      tree.Set
+	asked    *tree.Digest // the base's, until the opening is answered
+	contents map[tree.Hash][]byte
+	stashed  int
+	call     uint64 // the run of calls whose changes are dirty, or 0
+	vanished vanished
+}
+
+func (m *Mirror) startFeed(ctx context.Context) error {
+	f := &feed{name: rand.Text(), reports: make(chan *replica.Report, 1), sending: make(chan struct{})}
+	close(f.sending)
+	f.ctx, f.cancel = context.WithCancel(m.ctx)
+	defer context.AfterFunc(ctx, f.cancel)()
+	var err error
+	if f.stream, err = replica.Feed.Open(f.ctx, m.Conn, replica.FeedRequest{Name: f.name, Place: m.Place, Lasting: m.TwoWay}); err != nil {
+		f.cancel()
+		return err
+	}
+	m.feed = f
+	m.past.endTurn()
+	m.workers.Go(func() {
+		defer m.poke()
+		defer close(f.reports)
+		for {
+			var report *replica.Report
+			if report, f.err = replica.RecvReport(f.stream); f.err != nil {
+				return
+			}
+			select {
+			case f.reports <- report:
+				m.poke()
+			case <-f.ctx.Done():
+				f.err = errClosed
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (m *Mirror) dropFeed() {
+	if f := m.feed; f != nil {
+		m.feed = nil
+		f.cancel()
+		<-f.sending
+	}
+}
+
+// connect seeds the sandbox if need be, and learns its tree. Then everything is dirty.
+func (m *Mirror) connect(ctx context.Context, mayCreate bool) error {
+	if m.feed != nil && m.awaitAnswer(ctx) != nil {
+		m.dropFeed()
+	}
+	own, err := m.seed(ctx, mayCreate)
+	if err == nil {
+		err = m.checkSource()
+	}
+	if err == nil {
+		err = m.openLocal(ctx)
+	}
+	if err == nil && m.feed == nil {
+		err = m.startFeed(ctx)
+	}
+	if err == nil {
+		f := m.feed
+		f.own, f.asked, f.outdated = own, m.journal.Base.Digest(), false
+		m.order(replica.Order{Open: &replica.Opening{Rules: m.local.rules, Base: f.asked}}, nil)
+		err = m.awaitAnswer(ctx)
+	}
+	if err == nil && m.feed.outdated {
+		err = fault.Unavailable.Errorf("the sandbox's workspace vanished while it was being opened")
+	}
+	if err != nil {
+		m.dropFeed() // which fails the calls that wait on it
+		return err
+	}
+	m.dirty = tree.SetOf(fsbridge.Root)
+	if !m.TwoWay {
+		return nil
+	}
+	return m.distrustAbsence()
+}
+
+// checkSource keeps two workspaces that share a sandbox from being merged through it.
+func (m *Mirror) checkSource() error {
+	if source := m.journal.Header.Source; source != m.Workspace.Dir {
+		return fault.WithFix(fmt.Errorf("this sandbox holds a copy of %s, not of %s", source, m.Workspace.Dir),
+			"give each workspace a sandbox of its own with sandbox.scope, or start again with `sandbox recreate`")
+	}
+	return nil
+}
+
+// order sends o, and changes with it, without waiting. The last order has been answered.
+func (m *Mirror) order(o replica.Order, changes []tree.Change) {
+	f := m.feed
+	f.sent++
+	o.Seq, o.Push, o.Watch = f.sent, len(changes) > 0, m.watching.Load()
+	f.flight, f.paused, f.watching, f.unsettled = changes, f.paused && o.Hold, o.Watch, false
+	sender := m.sender(m.local, m.Place.Workspace, "sending changes")
+	earlier, written := f.sending, make(chan struct{})
+	f.sending = written
+	go func() {
+		defer close(written)
+		<-earlier
+		err := f.stream.Send(o)
+		if err == nil && o.Push {
+			err = sender.send(f.ctx, f.stream, changes)
+		}
+		if err != nil && !errors.Is(err, wire.ErrClosed) {
+			f.stream.Abort(err)
+		}
+	}()
+}
+
+func (m *Mirror) awaitAnswer(ctx context.Context) error {
+	f := m.feed
+	return m.await(ctx, func() bool { return f.answered == f.sent })
+}
+
+// await takes in reports until done. If the feed ends, it is dropped.
+func (m *Mirror) await(ctx context.Context, done func() bool) error {
+	for !done() {
+		select {
+		case report := <-m.feed.reports:
+			if err := m.absorb(report); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// absorbReady takes in the reports that have arrived, and says whether there were any.
+func (m *Mirror) absorbReady() (any bool, err error) {
+	for range 64 { // a sandbox that never stops talking must not keep the lock
+		if m.feed == nil {
+			break
+		}
+		select {
+		case report := <-m.feed.reports:
+			if err := m.absorb(report); err != nil {
+				return true, err
+			}
+			any = true
+		default:
+			return any, nil
+		}
+	}
+	return any, nil
+}
+
+// absorb takes in one report, where nil is the end of the feed.
+func (m *Mirror) absorb(report *replica.Report) (err error) {
+	f := m.feed
+	if report == nil {
+		err = fmt.Errorf("the mirror broke off: %w", f.err)
+	} else {
+		err = m.believe(report)
+	}
+	if err != nil {
+		m.dropFeed()
+	}
+	return err
+}
+
+func (m *Mirror) believe(report *replica.Report) error {
+	f := m.feed
+	f.received++
+	if report.Ack != 0 {
+		if report.Ack != f.sent || f.answered == f.sent {
+			return errors.New("the sandbox answered an order that was not given")
+		}
+		flight := f.flight
+		f.answered, f.flight = f.sent, nil
+		if f.asked != nil && !report.Gone {
+			return m.believeOpening(report)
+		}
+		if !report.Gone {
+			if err := m.land(flight, report.Outcomes); err != nil {
+				return err
+			}
+		}
+	}
+	f.paused, f.outdated, f.blind = f.paused || report.Paused, f.outdated || report.Gone, report.Blind
+	if f.outdated || f.asked != nil {
+		return nil // the opening tells all
+	}
+	if len(report.Updates) > 0 && report.Ack == 0 {
+		if f.call = report.Call; report.Unattended {
+			f.call = 0
+		}
+	}
+	for _, u := range report.Updates {
+		m.dirty.Add(u.Path)
+		f.vanished.note(u, m.journal.Base.Get(u.Path), report.Unattended && m.TwoWay)
+		if u.Content != nil && u.Entry.Is(tree.File) && f.stashed < 4*replica.InlineBytes {
+			f.contents[u.Entry.Hash], f.stashed = u.Content, f.stashed+len(u.Content)+64
+		}
+	}
+	if len(m.dirty) > maxDirty {
+		m.dirty = tree.SetOf(fsbridge.Root)
+	}
+	return enter(f.remote, report.Updates)
+}
+
+const maxDirty = 100_000
+
+func (m *Mirror) believeOpening(report *replica.Report) error {
+	f := m.feed
+	if report.Digest == nil {
+		return errors.New("the sandbox did not describe its workspace")
+	}
+	f.remote = &tree.Tree{}
+	for p, e := range m.journal.Base.Below(fsbridge.Root) {
+		if f.asked.Agrees(report.Digest, p) {
+			f.remote.Set(p, e)
+		}
+	}
+	f.asked, f.paused, f.blind, f.call = nil, report.Paused, report.Blind, 0
+	f.contents, f.stashed, f.vanished = map[tree.Hash][]byte{}, 0, vanished{}
+	return enter(f.remote, report.Updates)
+}
+
+// land enters a push in the base, as far as it succeeded.
+func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
+	failures := make([]error, len(flight))
+	for _, o := range outcomes {
+		if o.Index < 0 || o.Index >= len(flight) {
+			return errors.New("the sandbox answered a change that was not sent")
+		}
+		c := flight[o.Index]
+		if failures[o.Index] = o.Err.Err(); tree.Conflict.Made(o.Aside, c.Path) {
+			m.notice(fmt.Sprintf("conflict on %s: the host's version stays, and the sandbox's is kept as %s; `sync resolve` settles it", c.Path, o.Aside.Base()))
+		}
+	}
+	var made []tree.Change
+	for i, c := range flight {
+		if err := failures[i]; err == nil {
+			m.succeeded(c.Path)
+			m.feed.remote.Set(c.Path, c.Want)
+			if c.Was != nil || c.Want != nil {
+				made = append(made, c)
+			}
+		} else {
+			if errors.Is(err, apply.ErrContent) && m.local != nil {
+				m.local.Suspect(c.Path)
+			}
+			m.failed(c.Path, err, "it could not be written in the sandbox")
+		}
+	}
+	return m.journal.Record(m.ctx, made)
+}

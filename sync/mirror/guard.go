@@ -1,0 +1,160 @@
+package mirror
+
+import (
+	"slices"
+	"strings"
+
+	"clawbridge/policy/guarded"
+	"clawbridge/sync/tree"
+)
+
+// A guard decides, for one plan, which of the sandbox's changes must not reach the host. It
+// remembers those that it let through, since changes that are harmless alone may not be together.
+type guard struct {
+	*Mirror
+	named tree.Set
+	set   *guarded.Set
+	// future is the host's tree with those changes.
+	future *resolver
+	// passers lists, for each folded path, the symlinks that lead through it. Nil until needed.
+	passers map[string][]tree.Path
+}
+
+func (m *Mirror) newGuard(named tree.Set) *guard { return &guard{Mirror: m, named: named} }
+
+// stays returns why c stays in the sandbox, or "".
+func (g *guard) stays(c tree.Change) string {
+	if g.set == nil {
+		g.future = newResolver(g.ctx, g.local)
+		g.set = g.guardedSet(g.future)
+	}
+	reason := g.objection(c)
+	if reason == "" {
+		g.future.assume(c.Path, c.Want)
+	}
+	return reason
+}
+
+func (g *guard) objection(c tree.Change) string {
+	kind := g.set.Match(string(c.Path))
+	if c.Want.Is(tree.Link) || c.Was.Is(tree.Link) {
+		kind = g.set.MatchLink(string(c.Path))
+	}
+	if kind == "" && g.UseGitignore && guarded.Fold(c.Path.Base()) == gitignoreName {
+		kind = guarded.Ignore // or the sandbox could have the host send what it names
+	}
+	switch {
+	case kind == guarded.Git, kind == guarded.Protected, kind != "" && inGit(c.Path):
+		return "it is guarded: " + string(kind)
+	case kind != "" && !g.isNamed(c):
+		return "it is guarded: " + string(kind) + "; `pull` brings it home if you name it"
+	case c.Want != nil && g.local.ignores(c.Path, c.Want.Kind == tree.Dir):
+		return "it is ignored"
+	case g.completesRepository(c):
+		return "it would make its directory a git repository, whose settings git obeys"
+	}
+	return g.linkObjection(c)
+}
+
+// inGit reports whether any name in p is a spelling of .git, whichever rule matched first.
+func inGit(p tree.Path) bool {
+	for name := range strings.SplitSeq(string(p), "/") {
+		if guarded.IsDotGit(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// isNamed reports whether the user named c's path, a guarded directory above it, or a path that
+// needs it as a directory.
+func (g *guard) isNamed(c tree.Change) bool {
+	for name := range g.named {
+		if c.Path == name || c.Path.Within(name) && g.set.Match(string(name)) != "" || name.Within(c.Path) && c.Want.Is(tree.Dir) {
+			return true
+		}
+	}
+	return false
+}
+
+// completesRepository reports whether c adds the entry by which git would recognise a bare
+// repository, or one that git would then obey.
+func (g *guard) completesRepository(c tree.Change) bool {
+	name := guarded.Fold(c.Path.Base())
+	if c.Want == nil || name != "head" && name != "objects" && name != "refs" && name != "commondir" {
+		return false
+	}
+	has := func(other string) bool { return g.future.exists(c.Path.Dir().Join(tree.Path(other))) }
+	return !guarded.IsGitDir(has) && guarded.IsGitDir(func(other string) bool { return guarded.Fold(other) == name || has(other) })
+}
+
+const leadsOut = "it is a symlink that could lead out of the workspace"
+
+func (g *guard) linkObjection(c tree.Change) string {
+	if !c.Want.Is(tree.Link) && (!c.Was.Is(tree.Link) || c.Want == nil) {
+		return ""
+	}
+	if c.Want.Is(tree.Link) && !climbsFirst(c.Want.Target) {
+		return leadsOut
+	}
+	if g.passers == nil {
+		g.passers = map[string][]tree.Path{}
+		for _, link := range g.local.marks(g.ctx).links {
+			g.notePassage(link, g.future.resolve(link))
+		}
+	}
+	// Each link that leads through this path may now lead elsewhere.
+	affected := g.passers[guarded.Fold(string(c.Path))]
+	before := make([]string, len(affected))
+	for i, link := range affected {
+		before[i] = g.danger(g.future.resolve(link))
+	}
+	defer g.future.assume(c.Path, c.Want)()
+	routes := map[tree.Path]route{}
+	if c.Want.Is(tree.Link) {
+		routes[c.Path] = g.future.resolve(c.Path)
+		if danger := g.danger(routes[c.Path]); danger != "" {
+			return danger
+		}
+	}
+	for i, link := range affected {
+		if routes[link] = g.future.resolve(link); before[i] == "" && g.danger(routes[link]) != "" {
+			return "it would make the symlink " + string(link) + " lead out of the workspace, or to a guarded path"
+		}
+	}
+	for link, r := range routes {
+		g.notePassage(link, r)
+	}
+	return ""
+}
+
+func (g *guard) notePassage(link tree.Path, r route) {
+	for _, p := range r.through {
+		if key := guarded.Fold(string(p)); p != link && !slices.Contains(g.passers[key], link) {
+			g.passers[key] = append(g.passers[key], link)
+		}
+	}
+}
+
+func (g *guard) danger(r route) string {
+	if r.escapes {
+		return leadsOut
+	}
+	if kind := g.set.Match(string(r.end)); kind == guarded.Git || kind == guarded.Protected {
+		return "it is a symlink to a guarded path: " + string(kind)
+	}
+	return ""
+}
+
+// climbsFirst reports whether target is relative and has ".." only at its start. Where one follows
+// a name, it leads wherever a later change to that name says.
+func climbsFirst(target string) bool {
+	descended := false
+	for name := range strings.SplitSeq(target, "/") {
+		if name == ".." && descended {
+			return false
+		}
+		descended = descended || name != ".." && name != "." && name != ""
+	}
+	return !strings.HasPrefix(target, "/")
+}

@@ -1,0 +1,127 @@
+package mirror
+
+import (
+	"context"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/policy/guarded"
+	"clawbridge/sync/tree"
+)
+
+const maxHops = 40
+
+// A resolver works out where the host's symlinks lead, without following any, in its tree as it
+// would be after some changes.
+type resolver struct {
+	ctx     context.Context
+	local   *local
+	assumed map[tree.Path]*tree.Entry
+	folded  map[string]*tree.Entry // the same but for removals, by folded path
+	probed  map[tree.Path]*tree.Entry
+}
+
+func newResolver(ctx context.Context, l *local) *resolver {
+	return &resolver{ctx, l, map[tree.Path]*tree.Entry{}, map[string]*tree.Entry{}, map[tree.Path]*tree.Entry{}}
+}
+
+// assume puts e at p, until undo is called. A removal may yet fail, so it is not assumed.
+func (r *resolver) assume(p tree.Path, e *tree.Entry) (undo func()) {
+	key := guarded.Fold(string(p))
+	exact, folded := r.assumed[p], r.folded[key]
+	if e != nil {
+		if r.assumed[p] = e; !folded.Is(tree.Link) {
+			r.folded[key] = e
+		}
+	}
+	return func() { r.assumed[p], r.folded[key] = exact, folded }
+}
+
+// at returns what the host finds under p's name. It is unsure if that depends on whether the file
+// system ignores case.
+func (r *resolver) at(p tree.Path) (e *tree.Entry, unsure bool) {
+	if e := r.assumed[p]; e != nil {
+		return e, false
+	}
+	if e := r.local.Tree.Get(p); e != nil {
+		return e, false
+	}
+	if e := r.folded[guarded.Fold(string(p))]; e != nil {
+		return e, true
+	}
+	e, known := r.probed[p]
+	if !known { // it may be ignored, or there in another spelling
+		if info, err := r.local.FS.Stat(r.ctx, p); err == nil && info.Mode.Type() == fs.ModeSymlink {
+			e = &tree.Entry{Kind: tree.Link, Target: info.Target}
+		} else if err == nil {
+			e = &tree.Entry{Kind: tree.Other}
+		}
+		r.probed[p] = e
+	}
+	return e, false
+}
+
+func (r *resolver) exists(p tree.Path) bool {
+	e, _ := r.at(p)
+	return e != nil
+}
+
+// A route is where a path leads.
+type route struct {
+	end     tree.Path
+	through []tree.Path
+	escapes bool
+}
+
+// resolve follows p as the kernel would, taking what is missing for a directory.
+func (r *resolver) resolve(p tree.Path) (found route) {
+	names := strings.Split(string(p), "/")
+	for hops := 0; len(names) > 0; {
+		name := names[0]
+		names = names[1:]
+		if name == "" || name == "." {
+			continue
+		}
+		if name == ".." && found.end != fsbridge.Root {
+			found.end = found.end.Dir()
+			continue
+		}
+		next, err := found.end.Child(name)
+		e, unsure := r.at(next)
+		if found.through = append(found.through, next); err != nil || unsure && e.Kind == tree.Link {
+			found.escapes = true
+			return found
+		}
+		if !e.Is(tree.Link) {
+			found.end = next
+			continue
+		}
+		if hops++; hops > maxHops {
+			return route{through: found.through} // a loop leads nowhere
+		}
+		target := e.Target
+		if filepath.IsAbs(target) {
+			var inside bool
+			if target, inside = r.local.relative(target); !inside {
+				found.escapes = true
+				return found
+			}
+			found.end = fsbridge.Root
+		}
+		names = append(strings.Split(target, "/"), names...)
+	}
+	return found
+}
+
+// relative returns the part of an absolute path that lies below the workspace.
+func (l *local) relative(path string) (string, bool) {
+	real, _ := filepath.EvalSymlinks(l.dir)
+	for _, root := range []string{l.dir, real} {
+		if rest, ok := strings.CutPrefix(path+"/", root+"/"); ok && root != "" {
+			return strings.TrimSuffix(rest, "/"), true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,322 @@
+// Package mirror is the host's end of a copied workspace. It seeds a sandbox, and then either keeps
+// the two sides the same (mirror mode) or compares and copies on request (remote mode).
+//
+// The host decides everything, from three trees: its own, scanned; the sandbox's, as reported; and
+// the base, from the journal. A pass reconciles the paths that changed, applies what comes home, and
+// pushes the rest without waiting. One push is in flight at a time, and enters the base when the
+// sandbox answers it. As an [order.View], a mirror makes a pass before a call and another after
+// it, so a turn takes the call's own round trip and no more.
+//
+// Whoever holds the mirror's lock consumes the sandbox's reports. Waiting ends with the caller's
+// context, but work that has begun runs under the mirror's, so that a Ctrl-C cuts no pass short.
+package mirror
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/history"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/tree"
+)
+
+// Config is what a mirror keeps for its whole life.
+type Config struct {
+	// Trees are the host's.
+	Trees fsbridge.Trees
+	// Dir holds the journal, and is the mirror's to close.
+	Dir fsbridge.FS
+	// Boot is [journal.Boot]'s answer.
+	Boot string
+	// History opens the directory of a workspace's history.
+	History func(source string) (fsbridge.FS, error)
+	// Seeded is told which sandbox was found or made.
+	Seeded func(Seed) error
+}
+
+// A Seed identifies one incarnation of a sandbox.
+type Seed struct {
+	ID string
+	// Created is false for a sandbox that was adopted.
+	Created bool
+}
+
+// A Source is a directory of the host.
+type Source struct {
+	Dir string
+	// Hidden paths never travel, either way.
+	Hidden []tree.Path
+}
+
+// Settings say what is copied where.
+type Settings struct {
+	Workspace Source
+	// Agent is copied once, if Place has a directory for it.
+	Agent Source
+	Place replica.Place
+	// Ignore holds patterns in gitignore syntax.
+	Ignore       []string
+	UseGitignore bool
+	// TwoWay is mirror mode.
+	TwoWay bool
+}
+
+// A Link is the way to the sandbox.
+type Link struct {
+	Conn wire.Conn
+	// Session changes when the sandbox has to be checked again.
+	Session uint64
+}
+
+// A User is who waits for the mirror. Text that the sandbox chose reaches it as it is.
+type User interface {
+	Notice(text string)
+	Progress(what string, done, total int64)
+}
+
+// ErrNoSandbox means that the sandbox is not there, and may not be seeded.
+const ErrNoSandbox fault.Code = "sandbox_gone"
+
+var errClosed = fault.Unavailable.Errorf("the mirror was closed")
+
+type binding struct {
+	Settings
+	Link
+}
+
+// A Mirror joins one directory of the host to one sandbox. It is safe for concurrent use.
+type Mirror struct {
+	config    Config
+	ctx       context.Context
+	cancel    context.CancelFunc
+	workers   sync.WaitGroup
+	wake      chan struct{}
+	prepared  atomic.Pointer[binding]
+	watching  atomic.Bool
+	attention chan struct{}
+	activity  atomic.Pointer[Activity]
+	summary   atomic.Pointer[Status] // for when the lock is taken
+
+	lock chan struct{} // guards the rest
+	binding
+	user    User // who holds the lock, or nil
+	notices []string
+	journal *journal.Journal
+	local   *local // nil while nothing needs it
+	feed    *feed  // likewise
+	dirty   tree.Set
+	past    *past
+	// What keeps the sides apart.
+	skipped  map[tree.Path]string
+	told     tree.Set
+	attempts map[tree.Path]int
+	retries  map[tree.Path]time.Time
+	trouble  error // of the last work that nobody waited for
+}
+
+// Open reads the journal, and touches neither side.
+func Open(ctx context.Context, config Config) (*Mirror, error) {
+	m := &Mirror{
+		config: config, wake: make(chan struct{}, 1), attention: make(chan struct{}, 1), lock: make(chan struct{}, 1), dirty: tree.Set{},
+		skipped: map[tree.Path]string{}, attempts: map[tree.Path]int{}, retries: map[tree.Path]time.Time{},
+	}
+	var err error
+	if m.told, err = loadTold(ctx, config.Dir); err == nil {
+		m.journal, err = journal.Open(ctx, config.Dir, config.Boot, config.Trees)
+	}
+	if err != nil {
+		return nil, errors.Join(err, config.Dir.Close())
+	}
+	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	m.workers.Go(m.background)
+	return m, nil
+}
+
+// Close stops all work. What was under way is taken up again after the next Open.
+func (m *Mirror) Close() error {
+	m.drain()
+	m.cancel()
+	m.lock <- struct{}{}
+	m.dropFeed()
+	m.workers.Wait()
+	m.dropLocal()
+	return errors.Join(m.past.close(), m.journal.Close(), m.config.Dir.Close())
+}
+
+// drain gives a push that is under way a moment to be answered, so that the base has it.
+func (m *Mirror) drain() {
+	ctx, cancel := context.WithTimeout(m.ctx, time.Second)
+	defer cancel()
+	_ = m.with(ctx, nil, func() error { // if it fails, the next start finds both sides the same
+		if m.feed == nil {
+			return nil
+		}
+		return m.awaitAnswer(ctx)
+	})
+}
+
+// with runs work under the lock, and then tells user, unless nil, what there is to tell.
+func (m *Mirror) with(ctx context.Context, user User, work func() error) error {
+	select {
+	case m.lock <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-m.ctx.Done():
+		return errClosed
+	}
+	m.user = user
+	err := work()
+	var notices []string
+	if m.user = nil; user != nil {
+		notices, m.notices = m.notices, nil
+	}
+	// What the background waits on may have been replaced, or a call may wait for a pass.
+	if user != nil && (m.watching.Load() || m.feed != nil && m.feed.paused && m.feed.used) {
+		m.poke()
+	}
+	<-m.lock
+	for _, text := range notices {
+		user.Notice(text)
+	}
+	return err
+}
+
+// maxNotices bounds what piles up while nobody calls. `sync status` has it all.
+const maxNotices = 20
+
+func (m *Mirror) notice(text string) {
+	if len(m.notices) < maxNotices {
+		m.notices = append(m.notices, text)
+	}
+}
+
+func (m *Mirror) poke() { signal(m.wake) }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Prepare makes sure that the sandbox has a workspace, and seeds it if mayCreate. Called again with
+// the same settings and link, it costs nothing.
+func (m *Mirror) Prepare(ctx context.Context, user User, settings Settings, link Link, mayCreate bool) error {
+	wanted := &binding{settings, link}
+	if m.isPrepared(wanted) {
+		return nil
+	}
+	return m.with(ctx, user, func() error {
+		if m.isPrepared(wanted) {
+			return nil
+		}
+		m.rebind(wanted)
+		var err error
+		if m.TwoWay {
+			err = m.connect(ctx, mayCreate)
+		} else {
+			_, err = m.seed(ctx, mayCreate)
+			m.dropLocal()
+		}
+		if err == nil {
+			m.prepared.Store(wanted)
+		}
+		return err
+	})
+}
+
+func (m *Mirror) isPrepared(wanted *binding) bool {
+	have := m.prepared.Load()
+	return have != nil && have.Link == wanted.Link && reflect.DeepEqual(have.Settings, wanted.Settings)
+}
+
+// rebind lets go of what was opened under other settings, or over another link.
+func (m *Mirror) rebind(wanted *binding) {
+	if m.isPrepared(wanted) {
+		return
+	}
+	m.prepared.Store(nil)
+	m.dropFeed()
+	if !reflect.DeepEqual(m.Settings, wanted.Settings) {
+		m.dropLocal()
+	}
+	m.binding = *wanted
+}
+
+// An Activity is a transfer that is under way.
+type Activity struct {
+	What  string `json:"what"`
+	Done  int64  `json:"doneBytes"`
+	Total int64  `json:"totalBytes"`
+}
+
+// A tracker starts on a transfer. progress reports its further bytes, from one goroutine.
+type tracker func(total int64) (progress func(int64), end func())
+
+// tracker reports to Status, and to whoever holds the lock now.
+func (m *Mirror) tracker(what string) tracker {
+	user := m.user
+	return func(total int64) (func(int64), func()) {
+		var done int64
+		return func(bytes int64) {
+			done += bytes
+			m.activity.Store(&Activity{what, done, total})
+			if user != nil {
+				user.Progress(what, done, total)
+			}
+		}, func() { m.activity.Store(nil) }
+	}
+}
+
+// past is the history of the workspace, and the turn that is being written.
+type past struct {
+	source string
+	dir    fsbridge.FS
+	*history.Store
+	turn *history.Recorder
+	call uint64 // the run of calls that turn is for, or 0
+}
+
+func (m *Mirror) openPast() (*past, error) {
+	if m.past == nil || m.past.source != m.Workspace.Dir {
+		dir, err := m.config.History(m.Workspace.Dir)
+		if err != nil {
+			return nil, err
+		}
+		m.past.close()
+		m.past = &past{source: m.Workspace.Dir, dir: dir, Store: history.New(dir)}
+	}
+	return m.past, nil
+}
+
+// recorder continues the turn of the same run of calls, or starts one.
+func (p *past) recorder(cause string, call uint64) *history.Recorder {
+	if p.turn == nil || call == 0 || call != p.call {
+		p.endTurn()
+		p.turn, p.call = p.Begin(cause), call
+	}
+	return p.turn
+}
+
+func (p *past) endTurn() {
+	if p != nil && p.turn != nil {
+		p.turn.Close()
+		p.turn = nil
+	}
+}
+
+func (p *past) close() error {
+	if p == nil {
+		return nil
+	}
+	p.endTurn()
+	return p.dir.Close()
+}

@@ -1,0 +1,137 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"clawbridge/internal/fault"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/tree"
+)
+
+// Resolve settles the conflicts and the held deletions at and below p. The version that loses goes
+// into the history.
+func (m *Mirror) Resolve(ctx context.Context, user User, p tree.Path, keepSandbox bool) (status Status, err error) {
+	err = m.compared(ctx, user, func() error {
+		if m.TwoWay {
+			if err := m.settle(ctx, true); err != nil {
+				return err
+			}
+		}
+		deletions, err := m.resolveDeletions(p, keepSandbox)
+		if err != nil {
+			return err
+		}
+		changes, err := m.resolveConflicts(p, keepSandbox)
+		if err != nil {
+			return err
+		}
+		if deletions+len(changes) == 0 {
+			return fault.WithFix(fmt.Errorf("there is no conflict and no held deletion at ./%s", p), "`sync status` lists them")
+		}
+		out, err := m.edit(changes, "resolve", func([]tree.Change) (apply.Contents, func(), error) {
+			return func(tree.Change) (io.Reader, error) { return nil, errors.New("its copy is gone") }, func() {}, nil
+		})
+		if unmade := slices.Concat(out.Failed, out.Skipped); err == nil && len(unmade) > 0 {
+			err = fmt.Errorf("%s: %s", unmade[0].Path, unmade[0].Reason)
+		}
+		if err == nil && m.TwoWay {
+			err = m.settle(ctx, true)
+		}
+		status = m.status()
+		return err
+	})
+	return status, err
+}
+
+func (m *Mirror) resolveDeletions(top tree.Path, keepSandbox bool) (int, error) {
+	var released []tree.Change
+	for p := range m.feed.vanished.paths {
+		if p.Within(top) {
+			released = append(released, tree.Change{Path: p})
+			delete(m.feed.vanished.paths, p)
+			m.dirty.Add(p)
+		}
+	}
+	if keepSandbox {
+		return len(released), nil
+	}
+	return len(released), m.journal.Record(m.ctx, released)
+}
+
+// resolveConflicts plans to remove the copies, and with keepSandbox to put each path's newest in its place.
+func (m *Mirror) resolveConflicts(top tree.Path, keepSandbox bool) ([]tree.Change, error) {
+	host, planned, newest := m.local.Tree, map[tree.Path]tree.Change{}, map[tree.Path]tree.Path{}
+	each := func(p tree.Path, do func(tree.Path, *tree.Entry)) {
+		if e := host.Get(p); e != nil {
+			do(p, e)
+		}
+		for below, e := range host.Below(p) {
+			do(below, e)
+		}
+	}
+	remove := func(p tree.Path, e *tree.Entry) { planned[p] = tree.Change{Path: p, Was: e} }
+	for _, aside := range m.conflictCopies() {
+		if original := m.originalOf(aside); original.Within(top) || aside == top {
+			each(aside, remove)
+			newest[original] = aside
+		}
+	}
+	for original, aside := range newest {
+		if keepSandbox {
+			each(original, remove)
+			each(aside, func(from tree.Path, e *tree.Entry) {
+				p := original + from[len(aside):]
+				planned[p] = tree.Change{Path: p, Was: host.Get(p), Want: e, From: from}
+			})
+		}
+	}
+	// The sandbox can give any file the name of a conflict's copy.
+	guard := m.newGuard(tree.SetOf(top))
+	changes := slices.SortedFunc(maps.Values(planned), tree.ByPath)
+	for _, c := range changes {
+		if reason := guard.stays(c); reason != "" {
+			return nil, fault.Denied.Errorf("%s cannot be changed: %s", c.Path, reason)
+		}
+	}
+	return changes, nil
+}
+
+// edit changes the host as the user would, so that the next pass sends it on.
+func (m *Mirror) edit(changes []tree.Change, cause string, supply supply) (out Outcome, err error) {
+	if len(changes) == 0 {
+		return out, nil
+	}
+	for i := range changes {
+		// Both are kept like the user's own.
+		changes[i].Was, changes[i].Want = asHosts(changes[i].Was), asHosts(changes[i].Want)
+	}
+	failures, err := m.change(changes, cause, 0, supply)
+	for i, c := range changes {
+		switch failure := failures[i]; {
+		case failure == nil:
+			out.Copied = append(out.Copied, describe(c))
+			m.dirty.Add(c.Path)
+		case errors.Is(failure, apply.ErrStale), errors.Is(failure, apply.ErrNotEmpty):
+			out.Skipped = append(out.Skipped, Skip{string(c.Path), changedSince})
+		default:
+			out.Failed = append(out.Failed, Skip{string(c.Path), failure.Error()})
+		}
+	}
+	return out, err
+}
+
+const changedSince = "it has changed since"
+
+func asHosts(e *tree.Entry) *tree.Entry {
+	if e == nil {
+		return nil
+	}
+	own := *e
+	own.FromSandbox = false
+	return &own
+}

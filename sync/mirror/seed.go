@@ -1,0 +1,291 @@
+package mirror
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/reconcile"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// seedAttempts bounds how often a seed starts again because files changed under it, or another
+// seed took over. Each attempt sends only what is still missing.
+const seedAttempts = 5
+
+// seed makes sure that the sandbox is whole, and that the base is about it. It returns what the
+// sandbox held before its seed.
+func (m *Mirror) seed(ctx context.Context, mayCreate bool) (tree.Set, error) {
+	request := replica.SeedRequest{Place: m.Place}
+	for attempt := 1; ; attempt++ {
+		if mayCreate {
+			request.ID = rand.Text()
+		}
+		request.Tolerant = attempt > 2
+		state, own, err := m.trySeed(ctx, request)
+		switch {
+		case errors.Is(err, replica.ErrOvertaken) && attempt < seedAttempts:
+			request.Patient = true
+		case err != nil:
+			return nil, err
+		case state.Whole:
+			return own, m.adopt(state)
+		case !mayCreate:
+			return nil, fault.WithFix(ErrNoSandbox.Errorf("the sandbox's workspace %s is gone, with any work that was not pulled", m.Place.Workspace),
+				"`sandbox recreate` starts again from the host's files")
+		case attempt == seedAttempts:
+			return nil, errors.New("the sandbox did not finish its seed")
+		}
+	}
+}
+
+const maxIDBytes = 64
+
+// adopt drops a base that is about another incarnation of the sandbox.
+func (m *Mirror) adopt(state replica.SeedState) error {
+	if state.ID == "" || len(state.ID) > maxIDBytes {
+		return errors.New("the sandbox gave no valid identity")
+	}
+	if m.journal.Header.Sandbox != state.ID {
+		// Whatever it says it is, the sandbox stays tied to the directory that it was given.
+		header := journal.Header{Sandbox: state.ID, Source: m.journal.Header.Source}
+		if header.Source == "" {
+			header.Source = m.Workspace.Dir
+		}
+		if err := m.journal.Reset(m.ctx, header, &tree.Tree{}); err != nil {
+			return err
+		}
+	}
+	return m.config.Seeded(Seed{state.ID, state.Created})
+}
+
+func (m *Mirror) trySeed(ctx context.Context, request replica.SeedRequest) (state replica.SeedState, own tree.Set, err error) {
+	// The scan starts ahead of the answer wherever it is likely to be needed.
+	scanCtx, stopScan := context.WithCancel(ctx)
+	defer stopScan()
+	scanned := sync.OnceValue(func() error { return m.openLocal(scanCtx) })
+	if early := m.TwoWay || request.ID != ""; early {
+		go scanned() //nolint:errcheck // it is asked again where it matters
+		defer func() {
+			if !m.TwoWay || err != nil {
+				stopScan()
+			}
+			_ = scanned() // a caller that needs the local side opens it
+		}()
+	}
+	stream, err := replica.Seed.Open(ctx, m.Conn, request)
+	if err != nil {
+		return state, nil, err
+	}
+	defer stream.Close()
+	if state, own, err = recvState(stream); err != nil || state.Whole || request.ID == "" {
+		return state, own, err
+	}
+	if err := scanned(); err != nil {
+		return state, nil, err
+	}
+	if err := m.sow(ctx, stream, request.ID, state.Dirs, own); err != nil {
+		return state, nil, err
+	}
+	return recvState(stream)
+}
+
+func recvState(stream *wire.Stream) (state replica.SeedState, own tree.Set, err error) {
+	if err := stream.Expect(&state); err != nil {
+		return state, nil, err
+	}
+	updates, err := replica.RecvUpdates(stream)
+	// Skills are put there, which is no reason for it to come home.
+	own = tree.SetOf(".openclaw")
+	for _, u := range updates {
+		own.Add(u.Path)
+	}
+	return state, own, err
+}
+
+// A sowing is the seed of one directory.
+type sowing struct {
+	from *local
+	to   string
+	plan reconcile.Plan
+}
+
+// sow sends what the sandbox lacks, and leaves the base that follows from it.
+func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, dirs []string, own tree.Set) error {
+	parts := []*sowing{{from: m.local}}
+	if m.Place.Agent != "" {
+		agent, err := m.scanSource(ctx, m.Agent, nil, false)
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+		parts = append(parts, &sowing{from: agent})
+	}
+	if len(dirs) != len(parts) {
+		return errors.New("the sandbox is seeding other directories than were asked for")
+	}
+	for i, part := range parts {
+		part.to = dirs[i]
+		if err := part.compare(stream, own); err != nil {
+			return err
+		}
+		own = nil
+	}
+	// The base is written first, or a crash could leave a whole sandbox without one.
+	base := &tree.Tree{}
+	var recording sync.WaitGroup
+	var recorded error
+	recording.Go(func() {
+		for p, e := range m.local.Tree.Below(fsbridge.Root) {
+			if e.Kind != tree.Other {
+				base.Set(p, e)
+			}
+		}
+		recorded = m.journal.Reset(ctx, journal.Header{Sandbox: id, Source: m.Workspace.Dir}, base)
+	})
+	defer recording.Wait()
+	for _, part := range parts {
+		if err := m.sender(part.from, part.to, "seeding the sandbox").send(ctx, stream, part.plan.ToRemote); err != nil {
+			return causeOf(stream, err)
+		}
+	}
+	if recording.Wait(); recorded != nil {
+		return recorded
+	}
+	m.noteSkips(parts[0].plan)
+	for _, part := range parts {
+		outcomes, err := transfer.RecvList[replica.Outcome](stream)
+		if err == nil {
+			err = m.reap(part, outcomes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return m.tell()
+}
+
+// causeOf prefers the reason for which the sandbox ended a stream to the failure to write to it.
+func causeOf(stream *wire.Stream, err error) error {
+	if errors.Is(err, wire.ErrClosed) {
+		if cause := stream.Expect(new(any)); cause != nil {
+			return cause
+		}
+	}
+	return err
+}
+
+// compare plans to make what the sandbox has so far the same as the host's, but for its own.
+func (s *sowing) compare(stream *wire.Stream, own tree.Set) error {
+	updates, err := replica.RecvUpdates(stream)
+	if err != nil {
+		return err
+	}
+	remote := &tree.Tree{}
+	if err := enter(remote, updates); err != nil {
+		return err
+	}
+	s.plan = reconcile.Seed(s.from.Tree, remote, own)
+	return nil
+}
+
+// reap takes what did not arrive out of the base.
+func (m *Mirror) reap(part *sowing, outcomes []replica.Outcome) error {
+	var missing []tree.Change
+	for _, o := range outcomes {
+		if o.Index < 0 || o.Index >= len(part.plan.ToRemote) {
+			return errors.New("the sandbox answered a change that was not sent")
+		}
+		p, err := part.plan.ToRemote[o.Index].Path, o.Err.Err()
+		if err == nil || errors.Is(err, apply.ErrNotEmpty) || part.from != m.local {
+			continue
+		}
+		missing = append(missing, tree.Change{Path: p})
+		m.skipped[p] = fmt.Sprintf("it was left out of the seed: %v", err)
+		m.local.Suspect(p)
+	}
+	if err := m.journal.Record(m.ctx, missing); err != nil || len(missing) == 0 {
+		return err
+	}
+	_, err := m.local.Refresh(m.ctx)
+	return err
+}
+
+// enter applies a sandbox's updates to the picture of its tree.
+func enter(remote *tree.Tree, updates []replica.Update) error {
+	for _, u := range updates {
+		if remote.Set(u.Path, u.Entry); remote.CheckSize() != nil {
+			return tree.ErrTooLarge
+		}
+	}
+	return nil
+}
+
+// A sender pushes changes from a local side. It needs no lock.
+type sender struct {
+	transfer.Sender
+	conn  wire.Conn
+	dir   string
+	track tracker
+}
+
+func (m *Mirror) sender(from *local, to, what string) sender {
+	return sender{transfer.Sender{FS: from.FS, Workers: from.Workers}, m.Conn, to, m.tracker(what)}
+}
+
+func (s sender) send(ctx context.Context, stream *wire.Stream, changes []tree.Change) error {
+	if err := transfer.SendList(stream, changes); err != nil {
+		return err
+	}
+	items, bytes := transfer.ItemsOf(changes)
+	var end func()
+	s.Progress, end = s.track(bytes)
+	defer end()
+	if err := s.sign(ctx, items); err != nil {
+		return err
+	}
+	return s.Send(ctx, stream, items)
+}
+
+// sign asks what the sandbox already holds of the large items.
+func (s sender) sign(ctx context.Context, items []transfer.Item) error {
+	large := slices.DeleteFunc(slices.Clone(items), func(item transfer.Item) bool { return !item.WorthSigning() })
+	if len(large) == 0 {
+		return nil
+	}
+	signed, err := ask[transfer.Item](ctx, s.conn, replica.Sign, s.dir, large)
+	if err == nil && len(signed) != len(large) {
+		err = errors.New("the sandbox signed other files than were asked for")
+	}
+	for i := range items {
+		if err == nil && items[i].WorthSigning() {
+			items[i].Signature, signed = signed[0].Signature, signed[1:]
+		}
+	}
+	return err
+}
+
+// ask calls a method that takes a directory and, unless nil, a list, and returns a list.
+func ask[T transfer.Weighed](ctx context.Context, conn wire.Conn, method wire.StreamMethod[string], dir string, list []T) ([]T, error) {
+	stream, err := method.Open(ctx, conn, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	if list != nil {
+		if err := transfer.SendList(stream, list); err != nil {
+			return nil, causeOf(stream, err)
+		}
+	}
+	return transfer.RecvList[T](stream)
+}

@@ -1,0 +1,235 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/internal/record"
+	"clawbridge/sync/reconcile"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/tree"
+)
+
+// Status is what keeps the sides of a mirror apart, and what it is doing.
+type Status struct {
+	Workspace string    `json:"workspace"`
+	Watching  bool      `json:"watching"`
+	Connected bool      `json:"connected"`
+	Entries   int       `json:"entries"`
+	Activity  *Activity `json:"progress,omitempty"`
+	// Problem is why watching is stuck.
+	Problem string `json:"error,omitempty"`
+	// Scanning says, for each side that scans instead of watching, why.
+	Scanning  []string   `json:"scanning,omitempty"`
+	Conflicts []Conflict `json:"conflicts"`
+	// Held are the outermost paths of a mass deletion that waits for the user.
+	Held    []string `json:"heldDeletions"`
+	Skipped []Skip   `json:"skipped"`
+	// Unlisted counts what the three lists leave out, beyond their limit.
+	Unlisted int `json:"unlisted,omitempty"`
+}
+
+// Unsettled reports whether something waits for the user's word.
+func (s Status) Unsettled() bool { return len(s.Conflicts)+len(s.Held) > 0 }
+
+// A Conflict stands as long as the copy of the sandbox's version does.
+type Conflict struct {
+	Path string `json:"path"`
+	Copy string `json:"sandboxCopy"`
+}
+
+// A Skip is a path that is not copied.
+type Skip struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// maxListed keeps a Status within one message.
+const maxListed = 1000
+
+// Status answers at once, also in the middle of a long transfer.
+func (m *Mirror) Status(ctx context.Context) Status {
+	ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer cancel()
+	var status Status
+	err := m.with(ctx, nil, func() error {
+		status = m.status()
+		return nil
+	})
+	if err != nil {
+		if status = (Status{Connected: true}); m.summary.Load() != nil {
+			status = *m.summary.Load()
+		}
+		status.Activity = &Activity{What: "comparing"}
+	}
+	if activity := m.activity.Load(); activity != nil {
+		status.Activity = activity
+	}
+	status.Watching = m.watching.Load()
+	return status
+}
+
+// Look learns the state of both sides, and changes neither, so that Status is up to date.
+func (m *Mirror) Look(ctx context.Context, user User) error {
+	return m.compared(ctx, user, func() error {
+		_, err := m.plan(nil)
+		m.dirty.Add(fsbridge.Root)
+		if err == nil {
+			err = m.judgeVanished(false)
+		}
+		return err
+	})
+}
+
+func (m *Mirror) status() Status {
+	s := Status{Workspace: m.Workspace.Dir, Watching: m.watching.Load(), Connected: m.feed != nil, Entries: m.journal.Base.Len()}
+	if m.trouble != nil {
+		s.Problem = m.trouble.Error()
+	}
+	if m.local != nil && m.local.Blind() != nil {
+		s.Scanning = append(s.Scanning, "host: "+m.local.Blind().Error())
+	}
+	for _, aside := range m.conflictCopies() {
+		s.Conflicts = append(s.Conflicts, Conflict{string(m.originalOf(aside)), string(aside)})
+	}
+	if f := m.feed; f != nil {
+		if f.blind != "" {
+			s.Scanning = append(s.Scanning, fmt.Sprintf("sandbox: %.300s", f.blind))
+		}
+		for _, p := range f.vanished.paths.Outermost() {
+			if f.vanished.held {
+				s.Held = append(s.Held, string(p))
+			}
+		}
+	}
+	s.Skipped = m.skips()
+	s.Conflicts, s.Held, s.Skipped = limit(s.Conflicts, &s.Unlisted), limit(s.Held, &s.Unlisted), limit(s.Skipped, &s.Unlisted)
+	m.summary.Store(new(s))
+	return s
+}
+
+func limit[T any](list []T, unlisted *int) []T {
+	*unlisted += max(len(list)-maxListed, 0)
+	return list[:min(len(list), maxListed)]
+}
+
+func (m *Mirror) skips() (skips []Skip) {
+	for _, p := range slices.Sorted(maps.Keys(m.skipped)) {
+		skips = append(skips, Skip{string(p), m.skipped[p]})
+	}
+	return skips
+}
+
+// conflictCopies lists the copies on the host, oldest first for each path.
+func (m *Mirror) conflictCopies() []tree.Path {
+	host := m.journal.Base
+	if m.local != nil {
+		host = m.local.Tree
+	}
+	copies := tree.Set{}
+	for p := range host.Below(fsbridge.Root) {
+		if _, ok := tree.Conflict.Original(p); ok {
+			copies.Add(p)
+		}
+	}
+	return copies.Outermost()
+}
+
+func (m *Mirror) originalOf(aside tree.Path) tree.Path {
+	original, _ := tree.Conflict.Original(aside)
+	if len(aside.Base()) < fsbridge.MaxNameBytes-4 {
+		return original
+	}
+	for name := range m.journal.Base.Children(aside.Dir()) { // its name may have been cut short
+		if p := aside.Dir().Join(tree.Path(name)); p != aside && tree.Conflict.Made(aside, p) {
+			return p
+		}
+	}
+	return original
+}
+
+// noteSkips replaces what is known of the paths that plan considered.
+func (m *Mirror) noteSkips(plan reconcile.Plan) {
+	roots := tree.SetOf(plan.Roots...)
+	maps.DeleteFunc(m.skipped, func(p tree.Path, _ string) bool { return roots.Covers(p) })
+	maps.DeleteFunc(m.retries, func(p tree.Path, _ time.Time) bool { return roots.Covers(p) })
+	for _, skip := range plan.Skipped {
+		if skip.Reason != heldReason {
+			m.skipped[skip.Path] = skip.Reason
+		}
+	}
+}
+
+// A change that lost a race is tried this often at once. One that failed waits for retryAfter.
+const (
+	maxAttempts = 3
+	retryAfter  = 30 * time.Second
+)
+
+func (m *Mirror) succeeded(p tree.Path) { delete(m.attempts, p) }
+
+func (m *Mirror) failed(p tree.Path, err error, what string) {
+	if errors.Is(err, apply.ErrNotEmpty) && (m.local == nil || m.local.Tree.Get(p) == nil || m.feed.remote.Get(p) == nil) {
+		return // it stays for the sake of the ignored files in it
+	}
+	if m.attempts[p]++; replica.Passing(err) && m.attempts[p] < maxAttempts {
+		m.dirty.Add(p)
+		return
+	}
+	delete(m.attempts, p)
+	m.skipped[p], m.retries[p] = fmt.Sprintf("%s: %.300s", what, err), time.Now().Add(retryAfter)
+	if replica.Passing(err) {
+		m.retries[p] = time.Time{}
+	}
+}
+
+func (m *Mirror) retryDue(now time.Time) {
+	for p, due := range m.retries {
+		if !now.Before(due) {
+			m.dirty.Add(p)
+		}
+	}
+}
+
+const (
+	toldFile   tree.Path                  = "told"
+	toldFormat record.Format[[]tree.Path] = "told 1"
+	maxTold                               = 3
+)
+
+func loadTold(ctx context.Context, dir fsbridge.FS) (tree.Set, error) {
+	groups, _, err := toldFormat.Read(ctx, dir, toldFile)
+	if fsbridge.IsAbsent(err) {
+		err = nil
+	}
+	return tree.SetOf(slices.Concat(groups...)...), err
+}
+
+// tell gives notice of each skipped path once, also across restarts.
+func (m *Mirror) tell() error {
+	fresh := tree.Set{}
+	for p := range m.skipped {
+		if !m.told.Has(p) {
+			fresh.Add(p)
+		}
+	}
+	if len(fresh) == 0 && len(m.told) == len(m.skipped) {
+		return nil
+	}
+	for i, p := range fresh.Sorted() {
+		if i == maxTold {
+			m.notice(fmt.Sprintf("%d more paths are not copied; `sync status` lists them", len(fresh)-i))
+			break
+		}
+		m.notice(fmt.Sprintf("%s is not copied: %s", p, m.skipped[p]))
+	}
+	paths := slices.Collect(maps.Keys(m.skipped))
+	m.told = tree.SetOf(paths...)
+	return toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.ReplaceOptions{}, record.Groups(paths)...)
+}

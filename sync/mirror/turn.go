@@ -1,0 +1,230 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/order"
+	"clawbridge/sync/replica"
+)
+
+// View returns the mirror as a view for one call of user's.
+func (m *Mirror) View(user User) order.View { return view{m, user} }
+
+type view struct {
+	*Mirror
+	user User
+}
+
+// Ahead implements [order.View].
+func (v view) Ahead(ctx context.Context) (mark order.Mark, err error) {
+	m := v.Mirror
+	err = m.with(ctx, v.user, func() error {
+		m.retryDue(time.Now())
+		if err := m.advance(ctx, false); err != nil {
+			return err
+		}
+		mark, m.feed.used = order.Mark{Feed: m.feed.name, Seq: m.feed.sent}, true
+		return nil
+	})
+	return mark, err
+}
+
+// CatchUp implements [order.View].
+func (v view) CatchUp(ctx context.Context, mark order.Mark) error {
+	m := v.Mirror
+	return m.with(ctx, v.user, func() error {
+		f := m.feed
+		if f == nil || f.name != mark.Feed || mark.Lost || m.await(ctx, func() bool { return f.received >= mark.Seq }) != nil {
+			return m.exchange(ctx, replica.Order{Report: true})
+		}
+		if len(m.dirty) == 0 && !f.paused && !f.unsettled && (f.vanished.held || len(f.vanished.paths) == 0) {
+			return nil
+		}
+		return m.settle(ctx, false)
+	})
+}
+
+// survey brings both trees up to date with what is known now, connecting if need be.
+func (m *Mirror) survey(ctx context.Context) error {
+	_, _ = m.absorbReady() // a feed that broke is opened again
+	if err := m.refreshLocal(); err != nil {
+		return err
+	}
+	if m.feed == nil || m.feed.outdated || m.local == nil {
+		return m.connect(ctx, m.TwoWay)
+	}
+	return nil
+}
+
+// advance makes passes until all that is known has been applied or is on its way. With final, no
+// more of the sandbox's deletions are expected.
+func (m *Mirror) advance(ctx context.Context, final bool) error {
+	for {
+		if err := m.survey(ctx); err != nil {
+			return err
+		}
+		if err := m.judgeVanished(final); err != nil {
+			return err
+		}
+		f := m.feed
+		if len(m.dirty) == 0 && !f.paused && f.watching == m.watching.Load() {
+			return nil
+		}
+		if f.answered != f.sent {
+			if err := m.awaitAnswer(ctx); err != nil && m.feed != nil {
+				return err
+			}
+			continue
+		}
+		if err := m.pass(); err != nil || len(m.dirty) == 0 {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// maxRounds bounds the exchanges that one settling takes while either side keeps changing.
+const maxRounds = 8
+
+// settle advances, and waits for what the answers may bring: a conflict's copy, or with all, anything.
+func (m *Mirror) settle(ctx context.Context, all bool) error {
+	for range maxRounds {
+		if err := m.advance(ctx, true); err != nil {
+			return err
+		}
+		f := m.feed
+		if f.answered == f.sent || !all && !f.unsettled {
+			break
+		}
+		if err := m.awaitAnswer(ctx); err != nil {
+			return err
+		}
+	}
+	return m.tell()
+}
+
+// hear has the sandbox carry out o, and takes in its report.
+func (m *Mirror) hear(ctx context.Context, o replica.Order) error {
+	before := m.feed
+	if err := m.survey(ctx); err != nil || m.feed != before {
+		return err // a new feed has just told all
+	}
+	if err := m.awaitAnswer(ctx); err != nil {
+		return err
+	}
+	o.Hold = true // only a pass lets calls go ahead
+	m.order(o, nil)
+	if err := m.awaitAnswer(ctx); err != nil {
+		return err
+	}
+	return m.survey(ctx)
+}
+
+func (m *Mirror) exchange(ctx context.Context, o replica.Order) error {
+	if err := m.hear(ctx, o); err != nil {
+		return err
+	}
+	return m.settle(ctx, true)
+}
+
+// Sync makes one full pass, trusting no watcher, and returns when both sides agree as far as they can.
+func (m *Mirror) Sync(ctx context.Context, user User) (status Status, err error) {
+	err = m.with(ctx, user, func() error {
+		if m.local != nil {
+			m.local.Suspect(fsbridge.Root)
+		}
+		if err := m.hear(ctx, replica.Order{Rescan: true}); err != nil {
+			return err
+		}
+		m.dirty.Add(fsbridge.Root)
+		if err := m.restoreRepositories(); err != nil {
+			return err
+		}
+		if err := m.settle(ctx, true); err != nil {
+			return err
+		}
+		m.trouble, status = nil, m.status()
+		return nil
+	})
+	return status, err
+}
+
+// Watch says whether to keep the sides the same without being called.
+func (m *Mirror) Watch(on bool) {
+	m.watching.Store(on)
+	m.poke()
+}
+
+// Attention has a value when watching has failed or has something to tell. A Prepare then lets it
+// try again with a new link, and Tell gives the news.
+func (m *Mirror) Attention() <-chan struct{} { return m.attention }
+
+// Tell gives user the notices that have piled up, and returns why watching is stuck, or nil.
+func (m *Mirror) Tell(ctx context.Context, user User) error {
+	return m.with(ctx, user, func() error { return m.trouble })
+}
+
+// background does what nobody waits for: it answers a sandbox that has paused, brings home what a
+// call left when its caller had gone, and watches.
+func (m *Mirror) background() {
+	var changed <-chan struct{}
+	var due <-chan time.Time
+	var rest, backoff time.Duration
+	for {
+		looked := true
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-m.wake:
+			looked = false
+		case <-due:
+		case <-changed:
+			time.Sleep(rest)
+		}
+		_ = m.with(m.ctx, nil, func() error { // it fails only when the mirror is closed
+			changed, due = nil, nil
+			told := len(m.notices)
+			err := m.tend(looked)
+			if !m.watching.Load() || !m.TwoWay {
+				return nil
+			}
+			if m.trouble = err; err != nil && looked || len(m.notices) > told {
+				signal(m.attention)
+			}
+			if err != nil || m.feed == nil || m.local == nil {
+				backoff = min(2*backoff+250*time.Millisecond, 30*time.Second)
+				due = time.After(backoff)
+				return nil
+			}
+			backoff, changed, rest = 0, m.local.Changed(), m.local.Rest()
+			if v := &m.feed.vanished; len(v.paths) > 0 && !v.held {
+				due = time.After(quietSpell)
+			} else if len(m.retries) > 0 {
+				due = time.After(retryAfter)
+			}
+			return nil
+		})
+	}
+}
+
+func (m *Mirror) tend(looked bool) error {
+	news, err := m.absorbReady()
+	watched, f := m.watching.Load(), m.feed
+	switch {
+	case !m.TwoWay || m.prepared.Load() == nil:
+		return nil
+	case f == nil && (!watched || !looked && m.trouble != nil):
+		return cmp.Or(err, m.trouble)
+	case f == nil, looked, f.paused && f.used, f.watching != watched, len(m.dirty) > 0 && (news || watched):
+		if looked {
+			m.retryDue(time.Now())
+		}
+		return m.advance(m.ctx, false)
+	}
+	return nil
+}

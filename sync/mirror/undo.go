@@ -1,0 +1,104 @@
+package mirror
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/history"
+	"clawbridge/sync/tree"
+)
+
+// A Turn is one entry of the history, for the user.
+type Turn struct {
+	ID      int      `json:"id"`
+	TimeMs  int64    `json:"timeMs"`
+	Cause   string   `json:"cause"`
+	Changes []Copied `json:"changes"`
+	// Unlisted counts the changes that the list leaves out.
+	Unlisted int `json:"unlisted,omitempty"`
+}
+
+// History gives emit the turns in the history at dir, newest first, until it returns false.
+func History(ctx context.Context, dir fsbridge.FS, emit func(Turn) bool) error {
+	store := history.New(dir)
+	if err := store.Prune(ctx, time.Now()); err != nil {
+		return err
+	}
+	ids, err := store.IDs(ctx)
+	for _, id := range ids {
+		turn, err := store.Load(ctx, id)
+		if err != nil {
+			return err
+		}
+		listed := Turn{ID: turn.ID, TimeMs: turn.Time.UnixMilli(), Cause: turn.Cause}
+		for _, c := range limit(turn.Changes, &listed.Unlisted) {
+			listed.Changes = append(listed.Changes, describe(c))
+		}
+		if len(listed.Changes) > 0 && !emit(listed) {
+			break
+		}
+	}
+	return err
+}
+
+// Undone is what an undo did.
+type Undone struct {
+	ID int `json:"undid"`
+	Outcome
+}
+
+// Undo takes back the turn with this id, but for the paths that have changed
+// since. It is a turn itself. It needs no sandbox: the next pass takes it there.
+func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Link, id int) (out Undone, err error) {
+	err = m.with(ctx, user, func() error {
+		m.rebind(&binding{settings, link})
+		defer m.leave()
+		past, err := m.openPast()
+		if err != nil {
+			return err
+		}
+		past.endTurn()
+		turn, err := past.Load(m.ctx, id)
+		if err == nil {
+			err = m.refreshLocal()
+		}
+		if err == nil {
+			err = m.openLocal(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		out.ID = turn.ID
+		out.Outcome, err = m.revert(turn)
+		out.limit()
+		return err
+	})
+	return out, err
+}
+
+func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
+	kept := m.past.Read(m.ctx, turn)
+	defer kept.Close()
+	var changes []tree.Change
+	var left Outcome
+	for _, done := range turn.Changes {
+		c := tree.Change{Path: done.Path, Was: m.local.Tree.Get(done.Path), Want: done.Was}
+		switch {
+		case tree.Same(c.Was, c.Want):
+		case !tree.SameContent(c.Was, done.Want):
+			left.Skipped = append(left.Skipped, Skip{string(c.Path), changedSince})
+		case c.NeedsContent() && !kept.Has(c.Path):
+			left.Failed = append(left.Failed, Skip{string(c.Path), "that version was the sandbox's own, and gave way to the history's size limit"})
+		default:
+			changes = append(changes, c)
+		}
+	}
+	out, err := m.edit(changes, fmt.Sprintf("undo %d", turn.ID), func([]tree.Change) (apply.Contents, func(), error) {
+		return kept.Content, func() {}, nil
+	})
+	out.Skipped, out.Failed = append(left.Skipped, out.Skipped...), append(left.Failed, out.Failed...)
+	return out, err
+}

@@ -1,0 +1,44 @@
+package reconcile
+
+import (
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+// Seed plans to make remote the same as local, whatever an earlier attempt left there. What is in
+// own is never removed: where local has that path too, the sandbox moves its own aside.
+func Seed(local, remote *tree.Tree, own tree.Set) Plan {
+	r := &planner{State: State{Local: local, Remote: remote, Own: own}}
+	r.Roots = []tree.Path{fsbridge.Root}
+	r.overwrite(fsbridge.Root)
+	return r.Plan
+}
+
+func (r *planner) overwrite(dir tree.Path) {
+	for _, name := range tree.Names(dir, r.Local, r.Remote) {
+		p := dir.Join(tree.Path(name))
+		want, was := r.Local.Get(p), r.Remote.Get(p)
+		if want.Is(tree.Other) {
+			r.Skipped = append(r.Skipped, Skip{p, want.Target, true})
+			want = nil
+		}
+		isOwn := r.Own.Has(p)
+		switch {
+		case was.Is(tree.Other), want == nil && isOwn:
+			if want != nil {
+				r.skip(p, was.Target)
+			}
+			continue
+		case isOwn && !tree.SameContent(was, want):
+			r.send(p, nil, want)
+			if !want.Is(tree.Dir) {
+				continue
+			}
+		case was.Is(tree.Dir) && want.Is(tree.Dir):
+			r.send(p, nil, want) // as if it were new, so that it gets its time
+		case !tree.Same(was, want):
+			r.send(p, was, want)
+		}
+		r.overwrite(p)
+	}
+}
