@@ -1,0 +1,181 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/wire"
+)
+
+func init() { commands = append(commands, mountCommand, unmountCommand) }
+
+func mountCommand(a *app) *cobra.Command {
+	var args daemon.MountArgs
+	cmd := &cobra.Command{
+		Use: "mount [DIR]", Short: "Show the sandbox's workspace at DIR; without DIR, list the mounts", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, words []string) (err error) {
+			if len(words) == 0 {
+				if args != (daemon.MountArgs{}) {
+					return usageError(cmd, errors.New("say where to mount"))
+				}
+				return a.listMounts(cmd.Context())
+			}
+			if args.Dir, err = mountPoint(words[0]); err != nil {
+				return err
+			}
+			return a.mount(cmd.Context(), args)
+		},
+	}
+	cmd.Flags().BoolVar(&args.ReadOnly, "read-only", false, "refuse changes")
+	cmd.Flags().BoolVar(&args.Trust, "trust", false, "show symlinks, git configs and hooks as they are, which lets the sandbox run code here")
+	cmd.Flags().BoolVar(&args.Foreground, "foreground", false, "stay until interrupted, and then unmount")
+	return cmd
+}
+
+func unmountCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "unmount DIR", Aliases: []string{"umount"}, Short: "Unmount DIR, and wait until every write has reached the sandbox", Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, words []string) error {
+			dir, err := mountPoint(words[0])
+			if err != nil {
+				return err
+			}
+			return a.unmount(cmd.Context(), dir)
+		},
+	}
+}
+
+// mountPoint makes dir absolute and resolves its symlinks, without looking at what is mounted
+// there, which may be dead. It need not exist.
+func mountPoint(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	// Reading a link asks nothing of a mount's server.
+	for range 40 {
+		if dir = filepath.Join(resolveExisting(filepath.Dir(dir)), filepath.Base(dir)); dir == "/" {
+			break
+		}
+		target, err := os.Readlink(dir)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(dir), target)
+		}
+		dir = filepath.Clean(target)
+	}
+	return dir, nil
+}
+
+// resolveExisting resolves the symlinks in as much of a path as exists.
+func resolveExisting(p string) string {
+	if resolved, err := filepath.EvalSymlinks(p); err == nil || p == "/" {
+		return resolved
+	}
+	return filepath.Join(resolveExisting(filepath.Dir(p)), filepath.Base(p))
+}
+
+func (a *app) mount(ctx context.Context, args daemon.MountArgs) error {
+	client, spec, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	s, err := daemon.Mount.Open(ctx, client, spec, args)
+	if err != nil {
+		return err
+	}
+	var info daemon.MountInfo
+	if err := s.Expect(&info); err != nil {
+		return err
+	}
+	interrupted, stop := interruptible(ctx)
+	defer stop()
+	if a.clearProgress(); a.json {
+		err = printJSON(info)
+	}
+	if err != nil || !args.Foreground {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- s.Recv(&wire.None{}) }()
+	select {
+	case <-interrupted.Done():
+		stop()
+		return a.unmount(ctx, args.Dir)
+	case err := <-ended:
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	}
+}
+
+func (a *app) unmount(ctx context.Context, dir string) error {
+	client, err := a.connectOnly(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	spec, _ := a.resolve() // a broken config must not stand in the way
+	_, err = daemon.Unmount.Call(ctx, client, spec, dir)
+	if errors.Is(err, daemon.Spooled) {
+		return exitError{exitUnsettled, err}
+	}
+	return err
+}
+
+func (a *app) listMounts(ctx context.Context) error {
+	client, err := a.connectOnly(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	infos, err := daemon.Mounts.Call(ctx, client, nil, wire.None{})
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		return printJSON(infos)
+	case len(infos) == 0:
+		return nil
+	}
+	rows := [][]string{{"DIRECTORY", "SANDBOX", "STATE"}}
+	for _, info := range infos {
+		rows = append(rows, []string{info.Dir, info.Sandbox, mountState(info)})
+	}
+	return printTable(rows)
+}
+
+func mountState(info daemon.MountInfo) string {
+	state := []string{"read-write"}
+	switch {
+	case !info.Mounted:
+		state[0] = "unmounted"
+	case info.ReadOnly:
+		state[0] = "read-only"
+	}
+	if info.Trust {
+		state = append(state, "trusted")
+	}
+	if !info.Connected {
+		state = append(state, "not connected")
+	}
+	if info.PendingWrites > 0 {
+		state = append(state, fmt.Sprintf("%d changes to send", info.PendingWrites))
+	}
+	if len(info.Refused) > 0 {
+		state = append(state, "refused: "+strings.Join(info.Refused, "; "))
+	}
+	return strings.Join(state, ", ")
+}

@@ -1,0 +1,211 @@
+package blocks
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"clawbridge/fsbridge/mount/protocol"
+	"clawbridge/internal/fault"
+)
+
+const (
+	// indexHeader starts every index file, and carries the format.
+	indexHeader = "clawbridge blocks 1\n"
+	// segmentCount is how many pieces the log is dropped in.
+	segmentCount = 32
+	// minCharge is what a small block counts for, which bounds the index in memory.
+	minCharge = 8 << 10
+	// tombstone, as an entry's index, cancels the earlier entries of its key.
+	tombstone = -1
+)
+
+// A segment is a pair of files: NUMBER.data holds blocks, and NUMBER.index says whose they are.
+type segment struct {
+	number      int
+	data, index *os.File
+	size        int64
+	charged     int64
+	keys        []Key
+	sealed      bool // nothing more is appended
+	dropped     bool
+}
+
+type indexEntry struct {
+	Key           Key
+	Index, Offset int64
+	Size, Sum     uint32
+}
+
+// Open takes over the cache in dir, and keeps it to about limit bytes. One process may have it open.
+func Open(dir string, limit int64) (*Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{dir: dir, limit: limit, saved: map[Key][]*Block{}}
+	for _, file := range files {
+		stem, isIndex := strings.CutSuffix(file.Name(), ".index")
+		number, err := strconv.Atoi(stem)
+		if !isIndex || err != nil {
+			continue
+		}
+		if err := s.load(number); err != nil {
+			s.Close()
+			return nil, fault.WithFix(fmt.Errorf("read the cache in %s: %w", dir, err), "delete that directory; it holds only copies")
+		}
+	}
+	return s, nil
+}
+
+func (s *Store) openSegment(number int) (*segment, error) {
+	stem := filepath.Join(s.dir, fmt.Sprintf("%012d", number))
+	index, err := os.OpenFile(stem+".index", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	data, err := os.OpenFile(stem+".data", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		index.Close()
+		return nil, err
+	}
+	seg := &segment{number: number, data: data, index: index}
+	s.segments = append(s.segments, seg)
+	return seg, nil
+}
+
+func (s *Store) load(number int) error {
+	seg, err := s.openSegment(number)
+	if err != nil {
+		return err
+	}
+	info, statErr := seg.data.Stat()
+	index, err := io.ReadAll(seg.index)
+	if err := errors.Join(statErr, err); err != nil {
+		return err
+	}
+	seg.sealed = true
+	header := string(index[:min(len(index), len(indexHeader))])
+	// A power failure can leave a new file short, or full of zeros.
+	if !strings.HasPrefix(indexHeader, strings.TrimRight(header, "\x00")) {
+		return fmt.Errorf("%s has an unknown format", seg.index.Name())
+	}
+	for index = index[len(header):]; ; {
+		var entry indexEntry
+		n, err := binary.Decode(index, binary.BigEndian, &entry)
+		if err != nil {
+			break
+		}
+		if index = index[n:]; entry.Index == tombstone {
+			delete(s.saved, entry.Key)
+		} else if entry.Size > 0 && entry.Size <= protocol.BlockBytes {
+			s.file(entry.Key, &Block{index: entry.Index, size: int(entry.Size), segment: seg, offset: entry.Offset, sum: entry.Sum, unverified: true})
+			seg.charged += max(int64(entry.Size), minCharge)
+		}
+	}
+	seg.charged = max(seg.charged, info.Size(), s.limit/segmentCount/8)
+	return nil
+}
+
+func (s *Store) file(key Key, b *Block) {
+	if n := len(b.segment.keys); n == 0 || b.segment.keys[n-1] != key {
+		b.segment.keys = append(b.segment.keys, key)
+	}
+	s.saved[key] = append(s.saved[key], b)
+}
+
+// tail returns the segment to append to, or nil if the disk will not have one.
+func (s *Store) tail() *segment {
+	number := 0
+	if n := len(s.segments); n > 0 {
+		last := s.segments[n-1]
+		if !last.sealed && last.charged < s.limit/segmentCount {
+			return last
+		}
+		if last.sealed && last.charged == 0 {
+			return nil
+		}
+		number = last.number + 1
+	}
+	total := s.limit / segmentCount
+	for _, seg := range s.segments {
+		total += seg.charged
+	}
+	for total > s.limit && len(s.segments) > 0 {
+		total -= s.segments[0].charged
+		s.dropOldest()
+	}
+	seg, err := s.openSegment(number)
+	if err != nil {
+		return nil
+	}
+	if _, err := seg.index.WriteString(indexHeader); err != nil {
+		seg.sealed = true
+		return nil
+	}
+	return seg
+}
+
+func (s *Store) dropOldest() {
+	seg := s.segments[0]
+	s.segments, seg.dropped = s.segments[1:], true
+	for _, key := range seg.keys {
+		s.saved[key] = slices.DeleteFunc(s.saved[key], func(b *Block) bool { return b.segment == seg || b.segment == nil })
+		if len(s.saved[key]) == 0 {
+			delete(s.saved, key)
+		}
+	}
+	seg.keys = nil
+	for _, file := range []*os.File{seg.data, seg.index} {
+		file.Close()
+		os.Remove(file.Name())
+	}
+}
+
+func (s *Store) appendToLog(key Key, b *Block, data []byte) bool {
+	seg := s.tail()
+	if seg == nil {
+		return false
+	}
+	if _, err := seg.data.WriteAt(data, seg.size); err != nil {
+		return false
+	}
+	b.segment, b.offset = seg, seg.size
+	seg.size += int64(len(data))
+	seg.charged += max(int64(len(data)), minCharge)
+	if key != (Key{}) {
+		s.file(key, b)
+		s.appendEntry(indexEntry{key, b.index, b.offset, uint32(b.size), protocol.Checksum(data)})
+	}
+	return true
+}
+
+func (s *Store) appendEntry(entry indexEntry) {
+	seg := s.tail()
+	if seg == nil {
+		return
+	}
+	// After a short write, later entries would be read out of step.
+	seg.sealed = binary.Write(seg.index, binary.BigEndian, &entry) != nil
+}
+
+// Close leaves the saved blocks for the next Open.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	for _, seg := range s.segments {
+		seg.dropped = true
+		err = errors.Join(err, seg.data.Close(), seg.index.Close())
+	}
+	return err
+}

@@ -1,0 +1,112 @@
+package guard
+
+import "clawbridge/fsbridge"
+
+// A Role is what git makes of a file.
+type Role uint8
+
+const (
+	Plain   Role = iota
+	Config       // may name programs to run
+	Pointer      // names another git directory: a .git file, commondir or gitdir
+	Hook         // is run if it is executable
+	Several      // has more than one of these under its several names, and is not shown at all
+)
+
+// maxTracked bounds the memory of GitDirs. Beyond it, every directory counts as a git directory.
+const maxTracked = 100_000
+
+// signs are what makes git accept a directory.
+type signs uint8
+
+const (
+	objects signs = 1 << iota
+	refs
+	head
+	commonDir
+	leadsToSigns // a directory below has some
+)
+
+func signOf(name string) signs {
+	for i, sign := range Signs() {
+		if name == sign {
+			return 1 << i
+		}
+	}
+	return 0
+}
+
+func (s signs) complete() bool {
+	return s&(objects|refs) == objects|refs || s&(head|commonDir) == head|commonDir
+}
+
+// GitDirs remembers the paths that git may have taken for a git directory. It never forgets one, so
+// a sandbox gains nothing by disguising a directory between git's check and its use. The zero value
+// is ready.
+type GitDirs struct {
+	seen map[fsbridge.Path]signs
+}
+
+// Signs returns the names for which [IsSign] holds.
+func Signs() [4]string { return [...]string{"objects", "refs", "HEAD", "commondir"} }
+
+// IsSign reports whether an entry of this name matters to [GitDirs.Saw].
+func IsSign(name string) bool { return signOf(name) != 0 }
+
+// Saw notes that dir has an entry of this name.
+func (g *GitDirs) Saw(dir fsbridge.Path, name string) { g.note(dir, signOf(name)) }
+
+// PointedAt notes that a pointer has sent git to dir.
+func (g *GitDirs) PointedAt(dir fsbridge.Path) { g.note(dir, objects|refs) }
+
+func (g *GitDirs) note(dir fsbridge.Path, s signs) {
+	if s == 0 || len(g.seen) >= maxTracked {
+		return
+	}
+	if g.seen == nil {
+		g.seen = map[fsbridge.Path]signs{}
+	}
+	if g.seen[dir] |= s; g.seen[dir].complete() {
+		for dir != fsbridge.Root {
+			dir = dir.Dir()
+			g.seen[dir] |= leadsToSigns
+		}
+	}
+}
+
+func (g *GitDirs) has(dir fsbridge.Path) bool {
+	return dir.Base() == ".git" || g.seen[dir].complete() || len(g.seen) >= maxTracked
+}
+
+// MayHaveRole is a quick test on the name of a file and of its directory.
+func MayHaveRole(dirName, name string) bool {
+	return dirName == "hooks" || name == ".git" || roleInGitDir(name) != Plain
+}
+
+func roleInGitDir(name string) Role {
+	switch name {
+	case "config", "config.worktree":
+		return Config
+	case "commondir", "gitdir":
+		return Pointer
+	}
+	return Plain
+}
+
+// Role returns the role of the regular file at p.
+func (g *GitDirs) Role(p fsbridge.Path) Role {
+	switch dir := p.Dir(); {
+	case p.Base() == ".git":
+		return Pointer
+	case roleInGitDir(p.Base()) != Plain && g.has(dir):
+		return roleInGitDir(p.Base())
+	case dir.Base() == "hooks" && g.has(dir.Dir()):
+		return Hook
+	}
+	return Plain
+}
+
+// BlocksLink reports whether a symlink at p would let a file play a role under a harmless name.
+func (g *GitDirs) BlocksLink(p fsbridge.Path) bool {
+	return g.Role(p) != Plain || g.seen[p].complete() || g.seen[p]&leadsToSigns != 0 || p.Base() == "hooks" && g.has(p.Dir())
+}

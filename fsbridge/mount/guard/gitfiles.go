@@ -1,0 +1,171 @@
+package guard
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"clawbridge/fsbridge"
+)
+
+// MaxGitFileBytes is the largest config or pointer that is shown.
+const MaxGitFileBytes = 1 << 20
+
+// hidden turns a line of a config into a comment.
+const hidden = "#hidden-by-mount# "
+
+const (
+	byteOrderMark = "\ufeff"
+	gitFilePrefix = "gitdir: "
+)
+
+// The only lines that are shown as they are, apart from comments. Whatever git might read in some
+// other way, such as a continued line or a key behind a header, matches neither.
+var (
+	headerLine = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^\[([A-Za-z]+)( "[^"\\\x00-\x1f]*")?\][ \t]*([#;].*)?$`)
+	})
+	settingLine = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^([A-Za-z]+)(?:[ \t]*=[ \t]*((?:[^\\\x00-\x08\x0a-\x1f]|\\[\\"nt])*))?$`)
+	})
+)
+
+// harmless lists the keys of a section that make git run nothing and touch nothing outside. A
+// section with a subsection ends in a dot.
+func harmless(section string) string {
+	switch section {
+	case "core":
+		return "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol safecrlf " +
+			"sparsecheckout sparsecheckoutcone quotepath abbrev compression whitespace trustctime checkstat commitgraph multipackindex"
+	case "extensions":
+		return "objectformat compatobjectformat worktreeconfig preciousobjects relativeworktrees"
+	case "remote.":
+		return "fetch push tagopt prune prunetags mirror"
+	case "branch.":
+		return "merge rebase description"
+	case "submodule", "submodule.":
+		return "active branch ignore shallow"
+	case "user", "author", "committer":
+		return "name email"
+	case "init":
+		return "defaultbranch"
+	case "pull":
+		return "rebase ff"
+	case "push":
+		return "default autosetupremote followtags"
+	case "fetch":
+		return "prune prunetags"
+	case "merge":
+		return "ff conflictstyle"
+	case "rebase":
+		return "autosquash autostash"
+	case "gc":
+		return "auto autodetach"
+	case "index":
+		return "version sparse"
+	case "lfs":
+		return "repositoryformatversion"
+	}
+	return ""
+}
+
+// ShowConfig returns a git config in dir with every setting commented out that is not known to be
+// harmless. [StoreConfig] undoes it.
+func (p Places) ShowConfig(dir fsbridge.Path, config string) string {
+	var out strings.Builder
+	if rest, ok := strings.CutPrefix(config, byteOrderMark); ok {
+		out.WriteString(byteOrderMark)
+		config = rest
+	}
+	section, continued := "", false
+	for line := range strings.Lines(config) {
+		text := strings.Trim(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), " \t")
+		show := false
+		switch {
+		case continued:
+		case text == "" || text[0] == '#' || text[0] == ';':
+			show = true
+		case text[0] == '[':
+			section = ""
+			if header := headerLine().FindStringSubmatch(text); header != nil {
+				if section, show = strings.ToLower(header[1]), true; header[2] != "" {
+					section += "."
+				}
+			}
+		default:
+			setting := settingLine().FindStringSubmatch(text)
+			show = setting != nil && p.allows(dir, section, strings.ToLower(setting[1]), setting[2])
+		}
+		if continued = !show && strings.HasSuffix(text, `\`); !show {
+			out.WriteString(hidden)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
+func (p Places) allows(dir fsbridge.Path, section, key, value string) bool {
+	bare := !strings.ContainsAny(value, `"\#;`)
+	switch section + key {
+	case "remote.url", "remote.pushurl", "submodule.url", "branch.remote", "branch.pushremote", "remotepushdefault":
+		return bare && ordinaryRemote(value)
+	case "coreworktree":
+		shown, _, inside := p.Show(dir, value, func(fsbridge.Path) (string, bool) { return "", false })
+		return bare && inside && shown == value
+	case "extensionsrefstorage":
+		return value == "files" || value == "reftable"
+	}
+	return slices.Contains(strings.Fields(harmless(section)), key)
+}
+
+// ordinaryRemote rules out the addresses that name a helper program or pass an option.
+func ordinaryRemote(address string) bool {
+	scheme, _, isURL := strings.Cut(address, "://")
+	return !strings.HasPrefix(address, "-") && !strings.Contains(scheme, "::") &&
+		(!isURL || slices.Contains([]string{"https", "http", "ssh", "git", "file"}, scheme))
+}
+
+// StoreConfig brings back the hidden lines of a config that the user has rewritten.
+func StoreConfig(config string) string {
+	rest, marked := strings.CutPrefix(config, byteOrderMark)
+	if rest = strings.ReplaceAll("\n"+rest, "\n"+hidden, "\n")[1:]; marked {
+		return byteOrderMark + rest
+	}
+	return rest
+}
+
+// ShowPointer returns the pointer at file with its path treated as the target of a symlink, and
+// the directory that it leads to if that is inside.
+func (p Places) ShowPointer(file fsbridge.Path, content string, readLink ReadLink) (shown string, leadsTo fsbridge.Path, inside bool) {
+	prefix, target := splitPointer(content)
+	if target == "" {
+		return content, fsbridge.Root, false
+	}
+	// Git would stop reading at a NUL, and a bare path in a .git file is no pointer at all.
+	if strings.Contains(target, "\x00") || (prefix != "") != (file.Base() == ".git") {
+		return prefix + Nowhere + "\n", fsbridge.Root, false
+	}
+	shown, leadsTo, inside = p.Show(file.Dir(), target, readLink)
+	// Resolving can leave a line end last, which git would cut off to find a ".." before it.
+	if strings.ContainsAny(shown, "\r\n") || strings.TrimRight(shown, " \t\v\f") != shown {
+		return prefix + Nowhere + "\n", fsbridge.Root, false
+	}
+	return prefix + shown + "\n", leadsTo, inside
+}
+
+// StorePointer undoes ShowPointer, for a pointer that the user wrote.
+func (p Places) StorePointer(content string) string {
+	if prefix, target := splitPointer(content); p.Store(target) != target {
+		return prefix + p.Store(target) + "\n"
+	}
+	return content
+}
+
+func splitPointer(content string) (prefix, target string) {
+	target, isGitFile := strings.CutPrefix(strings.TrimRight(content, "\r\n"), gitFilePrefix)
+	if isGitFile {
+		return gitFilePrefix, target
+	}
+	return "", target
+}

@@ -1,0 +1,118 @@
+// Package mount shows a sandbox's workspace as a directory on the host, through FUSE.
+//
+// This package only speaks to the kernel. The work is done below it:
+//
+//	view      the host's picture of the workspace, and what keeps it true
+//	spool     changes on their way to the sandbox, on the local disk
+//	blocks    the cache of file contents
+//	guard     how symlinks and git's files are shown
+//	protocol  what the two halves say
+//	serve     the guest's half
+//
+// The process that serves a mount must not start a child whose program or working directory is in
+// it, nor map a file of it into memory: the Go runtime could then wait for itself.
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"clawbridge/fsbridge/mount/view"
+	"clawbridge/internal/fault"
+)
+
+// A Mount is a view that is attached to a directory.
+type Mount struct {
+	dir  string
+	done chan struct{}
+}
+
+// Attach mounts v at its directory. It does not wait for the sandbox.
+func Attach(v *view.View) (*Mount, error) {
+	dir := v.Options().Dir
+	options := &fuse.MountOptions{
+		FsName: "clawbridge", Name: "clawbridge",
+		Options:  []string{"nosuid", "nodev", "default_permissions"},
+		MaxWrite: 512 << 10, MaxBackground: 64,
+		DisableXAttrs: true, DisableSplice: true,
+		// The kernel is told what has changed, and need not guess from times.
+		ExplicitDataCacheControl: true,
+		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC,
+		DirectMountStrict:        mountsDirectly(),
+	}
+	if v.Options().ReadOnly {
+		options.Options = append(options.Options, "ro")
+	}
+	owner := fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}
+	server, err := newServer(&fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), view: v, owner: owner}, dir, options)
+	if err != nil {
+		return nil, fault.WithFix(fmt.Errorf("mount at %s: %w", dir, err), "%s; or use `sync`, which needs no FUSE", howToGetFUSE)
+	}
+	m := &Mount{dir: dir, done: make(chan struct{})}
+	v.Attach(kernel{server})
+	go func() {
+		defer close(m.done)
+		server.Serve()
+	}()
+	if err := server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount at %s: %w", dir, err), m.Detach())
+	}
+	return m, nil
+}
+
+func newServer(files *fileSystem, dir string, options *fuse.MountOptions) (*fuse.Server, error) {
+	if options.DirectMountStrict {
+		// The device is opened without close-on-exec. A child that inherited it would make the mount
+		// hang, rather than fail, after our death.
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	} else if err := checkDevice(); err != nil {
+		return nil, err
+	}
+	return fuse.NewServer(files, dir, options)
+}
+
+// Done is closed once the kernel has let go of the mount, whoever unmounted it.
+func (m *Mount) Done() <-chan struct{} { return m.done }
+
+// Detach frees the directory at once, also if programs are still using the mount.
+func (m *Mount) Detach() error {
+	select {
+	case <-m.done:
+		return nil
+	default:
+	}
+	if err := detach(m.dir); err != nil {
+		return fmt.Errorf("unmount %s: %w", m.dir, err)
+	}
+	return nil
+}
+
+// DetachDead frees dir of a mount whose server has died, and reports whether there was one.
+func DetachDead(dir string) (bool, error) {
+	err := unix.Statfs(dir, new(unix.Statfs_t))
+	if !errors.Is(err, errDeadMount) && !errors.Is(err, unix.ECONNABORTED) {
+		return false, nil
+	}
+	return true, (&Mount{dir: dir}).Detach()
+}
+
+// kernel implements [view.Kernel]. Failures mean that it has nothing to drop.
+type kernel struct{ server *fuse.Server }
+
+func (k kernel) DropEntry(dir uint64, name string) { k.server.EntryNotify(dir, name) }
+
+func (k kernel) DropNode(id uint64, data bool) bool {
+	offset := int64(-1) // attributes only
+	if data {
+		offset = 0
+	}
+	return k.server.InodeNotify(id, offset, 0) != fuse.ENOENT
+}
+
+func (k kernel) Prune(id uint64) { k.server.PruneNotify([]uint64{id}) }

@@ -1,0 +1,63 @@
+package protocol
+
+import (
+	"io/fs"
+
+	"clawbridge/fsbridge"
+)
+
+// Kind says what an [Op] does. The numbers are stored in spools.
+type Kind uint8
+
+const (
+	Open    Kind = 1 + iota // for writing, by Flags; a new file gets exactly Mode
+	Pin                     // hold the file at Path for reading, if it is still Inode
+	Close                   // let go of Handle
+	Write                   // Data at Offset or, if Flags has Append, at the end
+	SetAttr                 // Attr
+	Sync                    // a file by its Handle, else the directory at Path
+	Mkdir                   // with exactly Mode
+	Symlink                 // Path leads to Target
+	Link                    // To becomes another name of Path
+	Rename                  // Path to To, as How says
+	Unlink
+	Rmdir
+)
+
+// Changes reports whether an op of this kind carries something that could be lost.
+func (k Kind) Changes() bool { return k != Pin && k != Close && k != Sync }
+
+// An Op is one step that the guest takes for the host.
+type Op struct {
+	Seq uint64 `cbor:"1,keyasint"`
+	// Saw is the last op whose outcome the host knew when it made this one.
+	Saw  uint64 `cbor:"2,keyasint,omitempty"`
+	Kind Kind   `cbor:"3,keyasint"`
+	// Handle names an open file. A guest that does not hold it, as after a restart, opens Path. An
+	// open file with no known name has the root as its Path.
+	Handle uint64              `cbor:"4,keyasint,omitempty"`
+	Path   fsbridge.Path       `cbor:"5,keyasint,omitempty"`
+	To     fsbridge.Path       `cbor:"6,keyasint,omitempty"`
+	Flags  fsbridge.OpenFlags  `cbor:"7,keyasint,omitempty"`
+	Mode   fs.FileMode         `cbor:"8,keyasint,omitempty"`
+	Offset int64               `cbor:"9,keyasint,omitempty"`
+	Attr   *fsbridge.Attr      `cbor:"10,keyasint,omitempty"`
+	Target string              `cbor:"11,keyasint,omitempty"`
+	How    fsbridge.RenameMode `cbor:"12,keyasint,omitempty"`
+	Inode  uint64              `cbor:"13,keyasint,omitempty"`
+	// Deleted means that the user has removed the file's last name, so a failure loses nothing.
+	Deleted bool `cbor:"14,keyasint,omitempty"`
+
+	Data []byte `cbor:"-"` // travels as the body of the op's record
+}
+
+// Paths returns the paths that the op names.
+func (op *Op) Paths() []fsbridge.Path {
+	switch {
+	case op.Kind == Link || op.Kind == Rename:
+		return []fsbridge.Path{op.Path, op.To}
+	case op.Handle != 0 && op.Path == fsbridge.Root:
+		return nil
+	}
+	return []fsbridge.Path{op.Path}
+}

@@ -1,0 +1,128 @@
+// Package protocol is what the two halves of a mount say to each other.
+//
+// The [Feed] stream carries numbered [Op] records up and numbered [Report] messages down. Everything
+// that the host learns about names and attributes comes down the feed, also a listing that it asked
+// for with [List], and each report says how many ops had been applied when it was made. So the host
+// never has to guess which of two facts is the newer. File contents travel on [Read] streams, where
+// they hold up nothing.
+package protocol
+
+import (
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+)
+
+// The calls of a mount. All but Feed name an open feed.
+const (
+	// Feed is closed for writing by a host that will never replay this spool again.
+	Feed = wire.StreamMethod[FeedRequest]("mount.feed")
+	// List answers on the feed, and returns the number of the last report that it caused.
+	List = wire.Method[ListRequest, uint64]("mount.list")
+	// Read takes slices of [ReadRequest], and answers each request in order with a [ReadReply].
+	Read = wire.StreamMethod[string]("mount.read")
+	// Space is statfs. It touches the sandbox's disk, so it also serves as a sign of life.
+	Space = wire.Method[string, fsbridge.Space]("mount.space")
+)
+
+// Limits that both halves rely on.
+const (
+	// BlockBytes is the unit in which contents are fetched and cached.
+	BlockBytes = 64 << 10
+	// MaxReadBytes bounds one [ReadRequest].
+	MaxReadBytes = 4 * BlockBytes
+	// MaxDirEntries is the largest directory that a mount lists.
+	MaxDirEntries = 500_000
+)
+
+// A FeedRequest opens a feed. The first report answers it.
+type FeedRequest struct {
+	Name        string // of this feed, new each time
+	Spool       string // names the sequence of ops, which outlives feeds and daemons
+	Root, State string // absolute, in the sandbox
+	Acked, Last uint64 // the host has seen the outcome of ops up to Acked, and holds those up to Last
+}
+
+// A Report tells the host what the sandbox looked like after op number Applied.
+type Report struct {
+	Applied uint64
+	// Owner, in the first report, is the user as whom the guest writes.
+	Owner    uint32    `cbor:",omitempty"`
+	Refusals []Refusal `cbor:",omitempty"`
+	// Unwatched are trees for which no more changes will be reported until they are listed again.
+	Unwatched []fsbridge.Path `cbor:",omitempty"`
+	States    []State         `cbor:",omitempty"`
+	Listings  []Listing       `cbor:",omitempty"`
+}
+
+// A Refusal says that the ops numbered From to To failed, all for one reason.
+type Refusal struct {
+	From, To uint64
+	Err      *wire.Error
+}
+
+// A State is what is now at a path.
+type State struct {
+	_    struct{} `cbor:",toarray"`
+	Path fsbridge.Path
+	Info *fsbridge.Info // nil if nothing is
+	// Foreign means that somebody other than this mount may have changed it.
+	Foreign bool
+	// Known says that the guest read the whole file. Data then holds it if it is Foreign, which
+	// saves the host a round trip; else Sum is its [Checksum], which exposes a foreign write that
+	// hid among the mount's own.
+	Known bool
+	Data  []byte
+	Sum   uint32
+}
+
+// A ListRequest asks for directories.
+type ListRequest struct {
+	Feed  string
+	After uint64 // the op that gives the paths their meaning
+	Dirs  []fsbridge.Path
+	// Budget is roughly how many more entries to send unasked: from below Dirs, then from Hints.
+	Budget int
+	Hints  []Hint
+	// Drop are trees that the host has no more room for.
+	Drop []fsbridge.Path
+}
+
+// A Hint is a directory that may be wanted soon. Its size on disk hints at its cost.
+type Hint struct {
+	_    struct{} `cbor:",toarray"`
+	Dir  fsbridge.Path
+	Size int64
+}
+
+// A Listing is all of a directory or, with More, a part that the next listing continues.
+type Listing struct {
+	_       struct{} `cbor:",toarray"`
+	Dir     fsbridge.Path
+	Err     *wire.Error
+	Info    fsbridge.Info
+	Entries []fsbridge.Entry
+	More    bool
+	Watched bool // changes to its entries will be reported
+}
+
+// A ReadRequest asks for part of a file: the one held under Handle, or else the one at Path.
+type ReadRequest struct {
+	_      struct{} `cbor:",toarray"`
+	Handle uint64
+	Path   fsbridge.Path
+	Keep   bool // hold the file under Handle, if it is longer than what is asked for
+	After  uint64
+	Offset int64
+	Size   int
+}
+
+// A ReadReply is followed by Size raw bytes.
+type ReadReply struct {
+	_    struct{} `cbor:",toarray"`
+	Err  *wire.Error
+	Info fsbridge.Info // after the read
+	Held bool          // the file is held under the request's Handle
+	// Settled means that any change to these bytes will show in the file's times.
+	Settled bool
+	Size    int
+}

@@ -1,0 +1,383 @@
+package serve
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"syscall"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/protocol"
+	"clawbridge/internal/fault"
+)
+
+const (
+	// batchTime is how long ops may keep listings and acknowledgements waiting.
+	batchTime = 5 * time.Millisecond
+	// slowBatchTime takes its place where every call costs round trips, and so does a report.
+	slowBatchTime = time.Second
+	// maxJoinedBytes bounds a write that is made of several.
+	maxJoinedBytes = 1 << 20
+)
+
+// A breakage marks a path at which an op failed. Ops that the host made before it knew are refused
+// too: else a half-written file would be renamed over a good one, or a file that was to be moved
+// aside would be overwritten.
+type breakage struct {
+	seq uint64
+	err error
+}
+
+// applySome applies the first ops of a batch, reports on them, and returns the rest.
+func (s *session) applySome(ctx context.Context, ops []*protocol.Op) ([]*protocol.Op, error) {
+	if err := s.reportChanges(ctx); err != nil {
+		return nil, err
+	}
+	changes, before := newChangeSet(), s.ledger.Done
+	limit := batchTime
+	if s.watcher == nil {
+		limit = slowBatchTime
+	}
+	for start := time.Now(); len(ops) > 0 && time.Since(start) < limit; {
+		var op *protocol.Op
+		op, ops = joinWrites(ops)
+		refusal := s.blocked(op)
+		if refusal == nil {
+			refusal = s.applyOnce(ctx, op, changes)
+		}
+		if cutOff(ctx, refusal) {
+			return nil, errors.Join(refusal, s.ledger.save(ctx))
+		}
+		if refusal != nil {
+			s.markBroken(op, refusal)
+		}
+		for s.ledger.Done < op.Seq {
+			s.ledger.finish(&protocol.Op{Seq: s.ledger.Done + 1, Saw: op.Saw, Kind: op.Kind}, refusal)
+		}
+		changes.touch(op, refusal != nil)
+	}
+	if err := s.ledger.save(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.drain(ctx, changes); err != nil {
+		return nil, err
+	}
+	defer s.applied.advance(s.ledger.Done)
+	return ops, s.report(ctx, changes, s.ledger.refusalsAfter(before))
+}
+
+// joinWrites takes the next op, which stands for a whole run of small writes that follow each other
+// in one file, and then has the number of the last.
+func joinWrites(ops []*protocol.Op) (*protocol.Op, []*protocol.Op) {
+	op := ops[0]
+	for ops = ops[1:]; len(ops) > 0; ops = ops[1:] {
+		next := ops[0]
+		if op.Kind != protocol.Write || next.Kind != protocol.Write || (op.Flags|next.Flags)&fsbridge.Append != 0 ||
+			next.Handle != op.Handle || next.Offset != op.Offset+int64(len(op.Data)) || len(op.Data)+len(next.Data) > maxJoinedBytes {
+			break
+		}
+		op.Seq, op.Data = next.Seq, append(op.Data, next.Data...)
+	}
+	return op, ops
+}
+
+func (s *session) blocked(op *protocol.Op) error {
+	if len(s.broken) == 0 || !op.Kind.Changes() {
+		return nil
+	}
+	if len(s.ledger.Refusals) == 0 {
+		maps.DeleteFunc(s.broken, func(_ fsbridge.Path, b breakage) bool { return b.seq <= op.Saw })
+	}
+	for _, p := range op.Paths() {
+		for ; p != fsbridge.Root; p = p.Dir() {
+			if b := s.broken[p]; b.seq > op.Saw {
+				return b.err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *session) markBroken(op *protocol.Op, err error) {
+	switch op.Kind {
+	case protocol.Link:
+		s.broken[op.To] = breakage{op.Seq, err}
+	case protocol.Open, protocol.Write, protocol.Mkdir, protocol.Rename:
+		for _, p := range op.Paths() {
+			s.broken[p] = breakage{op.Seq, err}
+		}
+	}
+}
+
+// applyOnce writes down a witness before an op that must not be repeated, or consults the witness
+// that a dead guest left.
+func (s *session) applyOnce(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+	var now witness
+	switch op.Kind {
+	case protocol.Pin, protocol.Close, protocol.Sync, protocol.SetAttr:
+		return s.apply(ctx, op, changes)
+	case protocol.Open:
+		if op.Flags&fsbridge.Exclusive == 0 {
+			return s.apply(ctx, op, changes)
+		}
+	case protocol.Write:
+		if op.Flags&fsbridge.Append == 0 {
+			return s.apply(ctx, op, changes)
+		}
+	}
+	info, err := s.subject(ctx, op)
+	if err == nil {
+		now = witness{true, info.Inode, info.Size}
+	} else if !fsbridge.IsAbsent(err) {
+		return err
+	}
+	if before := s.ledger.doubt; before != nil {
+		if op.Kind == protocol.Write {
+			return s.resumeAppend(ctx, op, before.Size, changes)
+		}
+		if before.Exists != now.Exists || before.Inode != now.Inode {
+			return s.finishMode(ctx, op)
+		}
+	}
+	s.ledger.Before = &now
+	if err := s.ledger.save(ctx); err != nil {
+		return fault.Unavailable.Errorf("write the mount's ledger: %w", err)
+	}
+	return s.apply(ctx, op, changes)
+}
+
+// subject describes the file whose state shows whether op has run.
+func (s *session) subject(ctx context.Context, op *protocol.Op) (fsbridge.Info, error) {
+	switch op.Kind {
+	case protocol.Write:
+		file, err := s.writer(ctx, op, fsbridge.Write|fsbridge.Append)
+		if err != nil {
+			return fsbridge.Info{}, err
+		}
+		return file.Stat(ctx)
+	case protocol.Link:
+		return s.tree.Stat(ctx, op.To)
+	}
+	return s.tree.Stat(ctx, op.Path)
+}
+
+// resumeAppend adds what is missing of an append that began when the file had the given size.
+func (s *session) resumeAppend(ctx context.Context, op *protocol.Op, size int64, changes *changeSet) error {
+	file, err := s.writer(ctx, op, fsbridge.Write|fsbridge.Append)
+	if err != nil {
+		return err
+	}
+	tail := make([]byte, len(op.Data)+maxJoinedBytes) // another writer may have come first
+	n, err := file.ReadAt(ctx, tail, size)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if tail = tail[:n]; bytes.Contains(tail, op.Data) {
+		return nil
+	}
+	op.Data = bytes.TrimPrefix(op.Data, tail)
+	return s.apply(ctx, op, changes)
+}
+
+func (s *session) apply(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+	switch op.Kind {
+	case protocol.Open:
+		return s.open(ctx, op, changes)
+	case protocol.Pin:
+		s.pin(ctx, op)
+		return nil
+	case protocol.Close:
+		s.handles.close(op.Handle)
+		return nil
+	case protocol.Write:
+		return s.write(ctx, op, changes)
+	case protocol.SetAttr:
+		return s.setAttr(ctx, op)
+	case protocol.Sync:
+		return s.sync(ctx, op)
+	case protocol.Mkdir:
+		return s.mkdir(ctx, op, changes)
+	case protocol.Symlink:
+		return s.tree.Symlink(ctx, op.Target, op.Path)
+	case protocol.Link:
+		return s.tree.Link(ctx, op.Path, op.To)
+	case protocol.Rename:
+		return s.leaving(op, s.tree.Rename(ctx, op.Path, op.To, op.How))
+	case protocol.Unlink:
+		return unlessGone(s.tree.Unlink(ctx, op.Path))
+	case protocol.Rmdir:
+		return s.leaving(op, unlessGone(s.tree.Rmdir(ctx, op.Path)))
+	}
+	return fmt.Errorf("op of kind %d: %w", op.Kind, syscall.ENOSYS)
+}
+
+// unlessGone lets a removal succeed when the sandbox was quicker.
+func unlessGone(err error) error {
+	if errors.Is(err, syscall.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// leaving stops watching the trees that op has moved or removed. The host knows to list them again.
+func (s *session) leaving(op *protocol.Op, err error) error {
+	if err == nil {
+		for _, p := range op.Paths() {
+			s.forget(p)
+		}
+	}
+	return err
+}
+
+func (s *session) open(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+	flags := op.Flags | fsbridge.Read | fsbridge.Write
+	if flags&fsbridge.Create != 0 {
+		// Only a file that is really new gets the mode.
+		file, err := s.tree.Open(ctx, op.Path, flags|fsbridge.Exclusive, op.Mode.Perm())
+		if err == nil {
+			s.handles.add(op.Handle, file, flags)
+			return s.finishMode(ctx, op)
+		}
+		if flags&fsbridge.Exclusive != 0 || !errors.Is(err, syscall.EEXIST) {
+			return err
+		}
+		if flags&fsbridge.Truncate == 0 && op.Inode == 0 {
+			changes.foreign[op.Path] = true
+		}
+	}
+	file, err := s.tree.Open(ctx, op.Path, flags&^fsbridge.Create, 0)
+	if errors.Is(err, syscall.EACCES) {
+		if info, statErr := s.tree.Stat(ctx, op.Path); statErr == nil && info.Mode&0o600 == 0o200 {
+			file, err = s.openDespiteMode(ctx, op.Path, flags&^fsbridge.Create, 0o400)
+		}
+	}
+	if err == nil {
+		s.handles.add(op.Handle, file, flags)
+	}
+	return err
+}
+
+// finishMode undoes the sandbox's umask on what op made: the user's own has been applied.
+func (s *session) finishMode(ctx context.Context, op *protocol.Op) error {
+	if op.Kind != protocol.Open && op.Kind != protocol.Mkdir {
+		return nil
+	}
+	info, err := s.tree.Stat(ctx, op.Path)
+	if mode := op.Mode&fsbridge.ChmodBits | info.Mode&fs.ModeSetgid; err == nil && mode != info.Mode&fsbridge.ChmodBits {
+		err = s.tree.SetAttr(ctx, op.Path, fsbridge.Attr{Mode: &mode})
+	}
+	if cutOff(ctx, err) {
+		return err
+	}
+	return nil // it exists; a file system without modes is no reason to refuse its content
+}
+
+func (s *session) pin(ctx context.Context, op *protocol.Op) {
+	if s.handles.find(op.Handle, 0, 0) != nil {
+		return
+	}
+	file, err := s.tree.Open(ctx, op.Path, fsbridge.Read, 0)
+	if err != nil {
+		return // a read will say so
+	}
+	if info, err := file.Stat(ctx); err != nil || op.Inode != 0 && info.Inode != op.Inode {
+		file.Close()
+		return
+	}
+	s.handles.add(op.Handle, file, fsbridge.Read)
+}
+
+func (s *session) write(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+	file, err := s.writer(ctx, op, fsbridge.Write|fsbridge.Append)
+	if err != nil {
+		return err
+	}
+	if s.watcher == nil {
+		return file.WriteAt(ctx, op.Data, op.Offset)
+	}
+	// The event of a foreign write between two of ours would pass for our echo.
+	if last := file.written; last != nil {
+		if now, err := file.Stat(ctx); err != nil || now.Size != last.Size || now.ModTime != last.ModTime {
+			changes.foreign[op.Path] = true
+		}
+	}
+	if err := file.WriteAt(ctx, op.Data, op.Offset); err != nil {
+		return err
+	}
+	s.noteWritten(ctx, op.Handle, file)
+	return nil
+}
+
+// noteWritten remembers the state of a file that we have just changed through one of its handle's files.
+func (s *session) noteWritten(ctx context.Context, handle uint64, file *heldFile) {
+	var written *fsbridge.Info
+	if info, err := file.Stat(ctx); err == nil {
+		written = &info
+	}
+	for _, flags := range []fsbridge.OpenFlags{fsbridge.Write, fsbridge.Write | fsbridge.Append} {
+		if held := s.handles.find(handle, fsbridge.Write|fsbridge.Append, flags); held != nil {
+			held.written = written
+		}
+	}
+}
+
+func (s *session) setAttr(ctx context.Context, op *protocol.Op) error {
+	if op.Handle == 0 {
+		return s.tree.SetAttr(ctx, op.Path, *op.Attr)
+	}
+	file := s.handles.find(op.Handle, 0, 0)
+	if op.Attr.Size != nil {
+		var err error
+		if file, err = s.writer(ctx, op, fsbridge.Write); err != nil {
+			return err
+		}
+	}
+	switch {
+	case file != nil:
+		if s.watcher != nil {
+			defer s.noteWritten(ctx, op.Handle, file)
+		}
+		return file.SetAttr(ctx, *op.Attr)
+	case op.Path == fsbridge.Root:
+		return syscall.ESTALE
+	}
+	return s.tree.SetAttr(ctx, op.Path, *op.Attr)
+}
+
+func (s *session) sync(ctx context.Context, op *protocol.Op) error {
+	if op.Handle == 0 {
+		return s.tree.SyncDir(ctx, op.Path)
+	}
+	if held := s.handles.find(op.Handle, 0, 0); held != nil {
+		return held.Sync(ctx)
+	}
+	if op.Path == fsbridge.Root {
+		return nil
+	}
+	file, err := s.tree.Open(ctx, op.Path, fsbridge.Read, 0)
+	if err != nil {
+		return unlessGone(err)
+	}
+	defer file.Close()
+	return file.Sync(ctx)
+}
+
+// mkdir also watches the new directory, which the host takes to be listed and empty.
+func (s *session) mkdir(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+	if err := s.tree.Mkdir(ctx, op.Path, op.Mode.Perm()); err != nil {
+		return err
+	}
+	if s.watcher != nil {
+		s.listed.add(op.Path)
+		watchErr := s.watcher.Add(op.Path)
+		if entries, err := s.tree.List(ctx, op.Path); watchErr != nil || err != nil || len(entries) > 0 {
+			changes.unwatched = append(changes.unwatched, op.Path)
+		}
+	}
+	return s.finishMode(ctx, op)
+}

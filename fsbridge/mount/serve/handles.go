@@ -1,0 +1,125 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/protocol"
+)
+
+// handles holds the files that are open in the mount, so that they stay the same files when their
+// names change. The zero value is ready.
+type handles struct {
+	mu     sync.Mutex
+	open   map[uint64][]*heldFile // newest last
+	closed bool
+}
+
+// A heldFile is one way in which a handle is open: for reading, writing or appending.
+type heldFile struct {
+	fsbridge.File
+	flags fsbridge.OpenFlags
+	// written is the file as our last write left it. Only steps use it.
+	written *fsbridge.Info
+}
+
+// find returns the newest file of a handle whose flags, of those in mask, are as wanted.
+func (h *handles) find(id uint64, mask, wanted fsbridge.OpenFlags) *heldFile {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	files := h.open[id]
+	for i := len(files) - 1; i >= 0; i-- {
+		if files[i].flags&mask == wanted {
+			return files[i]
+		}
+	}
+	return nil
+}
+
+// add takes over file, in place of one that is open in the same way.
+func (h *handles) add(id uint64, file fsbridge.File, flags fsbridge.OpenFlags) *heldFile {
+	held := &heldFile{File: file, flags: flags & (fsbridge.Write | fsbridge.Append)}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		file.Close()
+		return held
+	}
+	if h.open == nil {
+		h.open = map[uint64][]*heldFile{}
+	}
+	var kept []*heldFile
+	for _, older := range h.open[id] {
+		if older.flags == held.flags {
+			older.Close()
+		} else {
+			kept = append(kept, older)
+		}
+	}
+	h.open[id] = append(kept, held)
+	return held
+}
+
+func (h *handles) close(id uint64) {
+	h.mu.Lock()
+	files := h.open[id]
+	delete(h.open, id)
+	h.mu.Unlock()
+	for _, file := range files {
+		file.Close()
+	}
+}
+
+func (h *handles) closeAll() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, files := range h.open {
+		for _, file := range files {
+			file.Close()
+		}
+	}
+	h.open, h.closed = nil, true
+}
+
+// writer returns the file that op writes to, opening it again if the handle was lost. Of Write and
+// Append, mask says which matter.
+func (s *session) writer(ctx context.Context, op *protocol.Op, mask fsbridge.OpenFlags) (*heldFile, error) {
+	flags := fsbridge.Write | op.Flags&fsbridge.Append
+	if held := s.handles.find(op.Handle, mask, flags); held != nil {
+		return held, nil
+	}
+	if op.Path == fsbridge.Root {
+		return nil, syscall.ESTALE
+	}
+	file, err := s.tree.Open(ctx, op.Path, fsbridge.Read|flags, 0)
+	if errors.Is(err, syscall.EACCES) {
+		file, err = s.openDespiteMode(ctx, op.Path, fsbridge.Read|flags, 0o600)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.handles.add(op.Handle, file, flags), nil
+}
+
+// openDespiteMode lends the owner the permission that it lacks. A file that is open for writing
+// stays writable whatever its mode, as git's objects are, which it creates read-only.
+func (s *session) openDespiteMode(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, lend fs.FileMode) (fsbridge.File, error) {
+	info, err := s.tree.Stat(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	mode := info.Mode & fsbridge.ChmodBits
+	if !info.Mode.IsRegular() || s.tree.SetAttr(ctx, p, fsbridge.Attr{Mode: new(mode | lend)}) != nil {
+		return nil, syscall.EACCES
+	}
+	file, err := s.tree.Open(ctx, p, flags, 0)
+	if restoreErr := s.tree.SetAttr(ctx, p, fsbridge.Attr{Mode: &mode}); err == nil && restoreErr != nil {
+		file.Close()
+		return nil, restoreErr
+	}
+	return file, err
+}

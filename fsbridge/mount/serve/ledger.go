@@ -1,0 +1,162 @@
+package serve
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/protocol"
+	"clawbridge/internal/wire"
+)
+
+const ledgerFormat = 1
+
+// A ledger is what the guest remembers of a spool across its own death: one record, overwritten in
+// place. It is saved before an op that must not run twice, and before anybody is told of progress.
+type ledger struct {
+	ledgerRecord
+	state fsbridge.FS
+	path  fsbridge.Path
+	file  fsbridge.File
+	owner uint32
+	// doubt is the Before that a predecessor left, for the op that it was working on.
+	doubt *witness
+}
+
+type ledgerRecord struct {
+	Format int
+	Done   uint64
+	// Before is what op Done+1 found, if it has begun.
+	Before *witness
+	// Refusals are those that the host may not have heard of.
+	Refusals []protocol.Refusal
+}
+
+// A witness is enough of a file's state to tell later whether an op has changed it.
+type witness struct {
+	Exists bool
+	Inode  uint64
+	Size   int64
+}
+
+func openLedger(ctx context.Context, trees fsbridge.Trees, request protocol.FeedRequest) (_ *ledger, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("keep the mount's ledger in %s: %w", request.State, err)
+		}
+	}()
+	l := new(ledger)
+	if l.path, err = fsbridge.Path("mounts").Child(request.Spool); err != nil {
+		return nil, err
+	}
+	if l.state, err = openOrMake(ctx, trees, request.State); err != nil {
+		return nil, err
+	}
+	if err := l.load(ctx, request); err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func openOrMake(ctx context.Context, trees fsbridge.Trees, dir string) (fsbridge.FS, error) {
+	if tree, err := trees.Open(ctx, dir); !fsbridge.IsAbsent(err) || dir == path.Dir(dir) {
+		return tree, err
+	}
+	parent, err := openOrMake(ctx, trees, path.Dir(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer parent.Close()
+	if err := fsbridge.MkdirAll(ctx, parent, fsbridge.Path(path.Base(dir)), 0o700); err != nil {
+		return nil, err
+	}
+	return trees.Open(ctx, dir)
+}
+
+func (l *ledger) load(ctx context.Context, request protocol.FeedRequest) (err error) {
+	if err := fsbridge.MkdirAll(ctx, l.state, l.path.Dir(), 0o700); err != nil {
+		return err
+	}
+	if l.file, err = l.state.Open(ctx, l.path, fsbridge.Read|fsbridge.Write|fsbridge.Create, 0o600); err != nil {
+		return err
+	}
+	info, err := l.file.Stat(ctx)
+	if err != nil {
+		return err
+	}
+	l.owner = info.UID
+	stored, err := io.ReadAll(io.LimitReader(fsbridge.NewReader(ctx, l.file, 0), min(info.Size, wire.MaxMessageBytes)))
+	if err != nil {
+		return err
+	}
+	switch _, _, err := protocol.ReadRecord(bytes.NewReader(stored), &l.ledgerRecord); {
+	case errors.Is(err, io.EOF), errors.Is(err, protocol.ErrTorn): // new, or the machine lost power
+	case err != nil:
+		return err
+	case l.Format != ledgerFormat:
+		return fmt.Errorf("unknown format %d", l.Format)
+	}
+	// Either machine may have lost the end of its file with its power.
+	if done := min(max(l.Done, request.Acked), request.Last); done != l.Done || done == request.Last {
+		l.Done, l.Before = done, nil
+	}
+	l.Refusals = slices.DeleteFunc(l.Refusals, func(r protocol.Refusal) bool { return r.To > l.Done })
+	l.Format, l.doubt = ledgerFormat, l.Before
+	return l.save(ctx)
+}
+
+func (l *ledger) save(ctx context.Context) error {
+	record, err := protocol.AppendRecord(nil, &l.ledgerRecord, nil)
+	if err != nil {
+		return err
+	}
+	// What was done must be written down, also if the host has just gone.
+	return l.file.WriteAt(context.WithoutCancel(ctx), record, 0)
+}
+
+// finish notes the outcome of op.
+func (l *ledger) finish(op *protocol.Op, refusal error) {
+	l.Done, l.Before, l.doubt = op.Seq, nil, nil
+	for len(l.Refusals) > 0 && l.Refusals[0].To <= op.Saw {
+		l.Refusals = l.Refusals[1:]
+	}
+	reason := wire.ErrorOf(refusal)
+	// A full disk refuses thousands of ops in a row. A Close has no outcome, and continues a run.
+	if n := len(l.Refusals); n > 0 && l.Refusals[n-1].To == op.Seq-1 {
+		if last := &l.Refusals[n-1]; op.Kind == protocol.Close || reason != nil && reason.Errno == last.Err.Errno {
+			last.To = op.Seq
+			return
+		}
+	}
+	if reason != nil {
+		if reason.Errno != "" {
+			reason.Message = "" // the host knows the rest
+		}
+		l.Refusals = append(l.Refusals, protocol.Refusal{From: op.Seq, To: op.Seq, Err: reason})
+	}
+}
+
+func (l *ledger) refusalsAfter(seq uint64) []protocol.Refusal {
+	first := len(l.Refusals)
+	for first > 0 && l.Refusals[first-1].To > seq {
+		first--
+	}
+	return l.Refusals[first:]
+}
+
+func (l *ledger) remove(ctx context.Context) error {
+	return l.state.Unlink(context.WithoutCancel(ctx), l.path)
+}
+
+func (l *ledger) close() {
+	if l.file != nil {
+		l.file.Close()
+	}
+	l.state.Close()
+}

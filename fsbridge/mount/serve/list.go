@@ -1,0 +1,136 @@
+package serve
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/protocol"
+	"clawbridge/internal/wire"
+)
+
+const (
+	// maxReportEntries keeps a report short enough not to hold up the feed, and within a message.
+	maxReportEntries = 2048
+	// prefetchTime ends listing ahead on a slow disk or link.
+	prefetchTime = 250 * time.Millisecond
+)
+
+// list sends the directories that were asked for, and then more, breadth first, within the budget.
+func (s *session) list(ctx context.Context, request protocol.ListRequest) (last uint64, err error) {
+	if err := s.Reach(ctx, request.After); err != nil {
+		return 0, err
+	}
+	start, budget := time.Now(), request.Budget
+	var queue []protocol.Hint
+	wave := func(dirs, drop []fsbridge.Path) error {
+		// A step serves the feed, which must not fail because this call is cancelled.
+		listings, err := s.sendListings(context.WithoutCancel(ctx), dirs, drop)
+		last = s.reports
+		for _, listing := range listings {
+			budget -= 1 + len(listing.Entries)
+			for _, entry := range listing.Entries {
+				if !entry.Info.Mode.IsDir() {
+					continue
+				}
+				if p, err := listing.Dir.Child(entry.Name); err == nil {
+					queue = append(queue, protocol.Hint{Dir: p, Size: entry.Info.Size})
+				}
+			}
+		}
+		return err
+	}
+	if err := s.step(func() error { return wave(request.Dirs, request.Drop) }); err != nil {
+		return 0, err
+	}
+	hints := request.Hints
+	for budget = request.Budget; budget > 0 && time.Since(start) < prefetchTime && ctx.Err() == nil; {
+		// Where depth costs round trips, breadth is the better buy.
+		if len(queue) == 0 || s.watcher == nil {
+			queue, hints = append(queue, hints...), nil
+		}
+		if len(queue) == 0 {
+			break
+		}
+		err := s.step(func() error {
+			var dirs []fsbridge.Path
+			for room := min(budget, maxReportEntries); len(queue) > 0 && len(dirs) < inFlight && room > 0; queue = queue[1:] {
+				known := s.watcher != nil && s.listed.has(queue[0].Dir)
+				if cost := guessEntries(queue[0].Size); cost <= budget && !known {
+					dirs, room = append(dirs, queue[0].Dir), room-cost
+				}
+			}
+			return wave(dirs, nil)
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return last, nil
+}
+
+// guessEntries estimates a directory from its size. One block says little; beyond it, common file
+// systems spend some 32 bytes on an entry.
+func guessEntries(size int64) int {
+	if size <= 4096 {
+		return 16
+	}
+	return int(size / 32)
+}
+
+func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) ([]protocol.Listing, error) {
+	if err := s.reportChanges(ctx); err != nil || len(dirs)+len(drop) == 0 {
+		return nil, err
+	}
+	for _, dir := range drop {
+		s.forget(dir)
+	}
+	listings := make([]protocol.Listing, len(dirs))
+	s.each(len(dirs), func(i int) { listings[i] = s.listDir(ctx, dirs[i]) })
+	report, entries := &protocol.Report{Unwatched: drop}, 0
+	for _, listing := range listings {
+		if err := listing.Err.Err(); cutOff(ctx, err) {
+			return nil, err
+		}
+		s.listed.add(listing.Dir)
+		parts := slices.Collect(slices.Chunk(listing.Entries, maxReportEntries))
+		if len(parts) == 0 {
+			parts = append(parts, nil)
+		}
+		for i, part := range parts {
+			if entries+len(part) > maxReportEntries {
+				if err := s.send(report); err != nil {
+					return nil, err
+				}
+				report, entries = new(protocol.Report), 0
+			}
+			listing.Entries, listing.More = part, i < len(parts)-1
+			report.Listings, entries = append(report.Listings, listing), entries+len(part)
+		}
+	}
+	return listings, s.send(report)
+}
+
+func (s *session) listDir(ctx context.Context, dir fsbridge.Path) protocol.Listing {
+	listing := protocol.Listing{Dir: dir, Watched: s.watcher != nil && s.watcher.Add(dir) == nil}
+	var errs [2]error
+	s.each(2, func(i int) {
+		if i == 0 {
+			listing.Info, errs[i] = s.tree.Stat(ctx, dir)
+		} else {
+			listing.Entries, errs[i] = s.tree.List(ctx, dir)
+		}
+	})
+	if len(listing.Entries) > protocol.MaxDirEntries {
+		errs[1] = fmt.Errorf("more than %d entries: %w", protocol.MaxDirEntries, syscall.EOVERFLOW)
+	}
+	for _, err := range errs {
+		if err != nil {
+			return protocol.Listing{Dir: dir, Err: wire.ErrorOf(err)}
+		}
+	}
+	return listing
+}

@@ -1,0 +1,151 @@
+package view
+
+// A Kernel caches what a view has answered. Its methods may wait for calls on the view to return.
+type Kernel interface {
+	// DropEntry makes it look a name up again.
+	DropEntry(dir uint64, name string)
+	// DropNode makes it ask again for a node's attributes and, if data is set, for its content. It
+	// reports false if the kernel does not have the node.
+	DropNode(id uint64, data bool) bool
+	// Prune asks it to forget a node unless that is in use.
+	Prune(id uint64)
+}
+
+// maxMissed bounds the absent names of one directory that the kernel may remember.
+const maxMissed = 512
+
+type staleness uint8
+
+const (
+	staleAttr staleness = 1 << iota
+	staleData
+	unwanted
+)
+
+// A notice is about a node, or else about a name.
+type notice struct {
+	node *node
+	at   name
+}
+
+type notices struct {
+	kernel       Kernel
+	queue        []notice
+	queued, done uint64
+	wake         chan struct{}
+}
+
+// Attach starts telling kernel what has changed, until the view is closed.
+func (v *View) Attach(kernel Kernel) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.notices.kernel, v.notices.wake = kernel, make(chan struct{}, 1)
+	v.workers.Go(func() {
+		for {
+			select {
+			case <-v.ctx.Done():
+				return
+			case <-v.notices.wake:
+				v.deliverNotices()
+			}
+		}
+	})
+}
+
+func (v *View) post(n notice) {
+	v.notices.queue = append(v.notices.queue, n)
+	v.notices.queued++
+	signal(v.notices.wake)
+}
+
+func (v *View) noticeEntry(at name) {
+	delete(at.dir.dir.missed, at.text)
+	if at.dir.lookups > 0 && v.notices.kernel != nil {
+		at.dir.stale++
+		v.post(notice{at: at})
+	}
+}
+
+func (v *View) noticeMissed(dir *node) {
+	for text := range dir.dir.missed {
+		v.noticeEntry(name{dir, text})
+	}
+}
+
+func (v *View) noticeNode(n *node, what staleness) {
+	if n.lookups == 0 || v.notices.kernel == nil {
+		return
+	}
+	if n.queued == 0 {
+		n.stale++
+		v.post(notice{node: n})
+	}
+	n.queued |= what
+}
+
+// withdraw takes back what the kernel was told to keep of a directory that is no longer watched.
+func (v *View) withdraw(dir *node) {
+	if !dir.dir.served {
+		return
+	}
+	dir.dir.served = false
+	v.noticeMissed(dir)
+	v.noticeNode(dir, staleAttr)
+	for text, child := range dir.dir.children {
+		if child.lookups > 0 {
+			v.noticeEntry(name{dir, text})
+			v.noticeNode(child, staleAttr)
+		}
+	}
+}
+
+func (v *View) deliverNotices() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	defer v.broadcast()
+	for len(v.notices.queue) > 0 && !v.closed {
+		batch := v.notices.queue
+		v.notices.queue = nil
+		for _, next := range batch {
+			v.deliver(next)
+			v.notices.done++
+		}
+		v.broadcast()
+	}
+}
+
+// deliver lets go of the lock meanwhile.
+func (v *View) deliver(next notice) {
+	kernel, n, at := v.notices.kernel, next.node, next.at
+	if n == nil {
+		v.mu.Unlock()
+		kernel.DropEntry(at.dir.id, at.text)
+		v.mu.Lock()
+		at.dir.stale--
+		return
+	}
+	what := n.queued
+	if n.queued = 0; len(n.names) > 0 && n.lookups > 0 {
+		at = n.names[0]
+	}
+	v.mu.Unlock()
+	if what != unwanted && !kernel.DropNode(n.id, what&staleData != 0) && at.dir != nil {
+		// Our answer with the old attributes is still on its way. The kernel holds the directory
+		// until it has taken that in, and so makes DropEntry wait for it.
+		kernel.DropEntry(at.dir.id, at.text)
+		kernel.DropNode(n.id, what&staleData != 0)
+	}
+	if what&unwanted != 0 {
+		kernel.Prune(n.id)
+	}
+	v.mu.Lock()
+	n.stale--
+}
+
+// signal leaves a token in a channel of capacity one.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

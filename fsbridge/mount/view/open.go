@@ -1,0 +1,355 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"syscall"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/guard"
+	"clawbridge/fsbridge/mount/protocol"
+)
+
+// A handle is an open file or directory.
+type handle struct {
+	node    *node
+	flags   fsbridge.OpenFlags
+	opened  time.Time
+	listing []string // of a directory, as of when its reading began
+	shown   *string  // what a guard shows instead of the content
+	run     run
+}
+
+// Opened describes a file that has just been opened.
+type Opened struct {
+	Handle uint64
+	// Stale means that the kernel must drop what it has of the file, before it uses any of it.
+	Stale bool
+	// Direct means that reads and writes must bypass the kernel's pages.
+	Direct bool
+}
+
+func (v *View) register(h *handle) uint64 {
+	v.lastID++
+	h.opened, v.handles[v.lastID] = time.Now(), h
+	return v.lastID
+}
+
+func (v *View) handle(id uint64) (*handle, error) {
+	if v.sealed {
+		return nil, errUnmounted
+	}
+	if h := v.handles[id]; h != nil {
+		return h, nil
+	}
+	return nil, syscall.EBADF
+}
+
+// Open opens a regular file. With execute, it is about to be run.
+func (v *View) Open(c Caller, id uint64, flags fsbridge.OpenFlags, execute bool) (Opened, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	n, err := v.node(id)
+	if err != nil {
+		return Opened{}, err
+	}
+	if execute && v.role(n) != guard.Plain {
+		return Opened{}, syscall.EACCES
+	}
+	return v.open(c, n, flags)
+}
+
+func (v *View) open(c Caller, n *node, flags fsbridge.OpenFlags) (_ Opened, err error) {
+	if !n.info.Mode.IsRegular() {
+		return Opened{}, syscall.ESTALE // the kernel has mistaken it for what was there before
+	}
+	f := v.fileOf(n)
+	f.opens++
+	defer func() {
+		if err != nil {
+			v.letGo(n)
+		}
+	}()
+	if err := v.refresh(c, n); err != nil {
+		return Opened{}, err
+	}
+	h, wasShown := &handle{node: n, flags: flags}, f.disguised
+	if flags&(fsbridge.Write|fsbridge.Truncate) != 0 {
+		err = v.openForWriting(c, n, flags)
+	} else {
+		err = v.openForReading(c, n)
+	}
+	if err != nil {
+		return Opened{}, err
+	}
+	f.shown = false
+	if role := v.role(n); role != guard.Plain && role != guard.Hook && flags&fsbridge.Write == 0 {
+		shown, err := v.showGitFile(c, n, role)
+		if err != nil {
+			return Opened{}, err
+		}
+		h.shown, f.shown, f.shownSize, f.disguised = &shown, true, int64(len(shown)), true
+	}
+	opened := v.opened(h)
+	opened.Stale = opened.Stale || wasShown || f.shown
+	return opened, nil
+}
+
+func (v *View) opened(h *handle) Opened {
+	f := h.node.file
+	if f.users++; h.flags&fsbridge.Write != 0 {
+		f.writers++
+	}
+	// Through its pages, the kernel may split one append in two, and another writer come between.
+	appendOnly := h.flags&(fsbridge.Read|fsbridge.Append) == fsbridge.Append
+	return Opened{Handle: v.register(h), Stale: h.node.stale > 0, Direct: h.shown != nil || appendOnly}
+}
+
+// openForReading makes sure that the file stays readable whatever becomes of its name.
+func (v *View) openForReading(c Caller, n *node) error {
+	f := n.file
+	for try := 0; !f.pinned && !v.complete(n); try++ {
+		if len(n.names) == 0 {
+			return syscall.ESTALE // the kernel then looks the name up again
+		}
+		first := f.fetching(0)
+		if try == 3 || first == nil && v.options.Cache.Has(f.blocks[0]) {
+			v.pin(n)
+			return nil
+		}
+		if first == nil {
+			link, err := v.liveFeed(c)
+			if err != nil {
+				return err
+			}
+			if first = f.fetching(0); first == nil {
+				first = v.fetchHead(link, n)
+				v.missed(n)
+			}
+		}
+		if err := v.wait(c, first.finished); err != nil {
+			return err
+		}
+		if first.err != nil {
+			return first.err
+		}
+	}
+	return nil
+}
+
+func (v *View) openForWriting(c Caller, n *node, flags fsbridge.OpenFlags) error {
+	if err := errors.Join(v.admit(c), v.nodeWritable(n)); err != nil {
+		return err
+	}
+	p, _, named := n.locate()
+	f := n.file
+	if !named {
+		if !f.writing {
+			return syscall.ESTALE
+		}
+		if flags&fsbridge.Truncate == 0 {
+			return nil
+		}
+		_, err := v.setAttr(n, fsbridge.Attr{Size: new(int64)})
+		return err
+	}
+	request := protocol.Op{
+		Kind: protocol.Open, Handle: v.handleOf(n), Path: p, Inode: n.info.Inode,
+		Flags: flags & (fsbridge.Truncate | fsbridge.Append), Mode: n.info.Mode.Perm(),
+	}
+	if request.Flags != 0 {
+		request.Flags |= fsbridge.Create // should the sandbox have just removed it, the write wins
+	}
+	changeTime := n.info.ChangeTime
+	o, err := v.submit(request, n)
+	if err != nil {
+		return err
+	}
+	if f.pinned, f.writing = true, true; f.writers == 0 {
+		f.refused = nil
+	}
+	if flags&fsbridge.Truncate != 0 {
+		v.resize(n, 0)
+		n.info.ModTime, f.written = n.info.ChangeTime, true
+	} else {
+		n.info.ChangeTime = changeTime
+	}
+	return v.confirm(c, o, false, n)
+}
+
+// Create opens a file that it makes with exactly the given permissions, if there is none.
+func (v *View) Create(c Caller, dirID uint64, text string, flags fsbridge.OpenFlags, perm fs.FileMode) (Entry, Opened, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	at, p, err := v.toChange(c, dirID, text)
+	if err != nil {
+		return Entry{}, Opened{}, err
+	}
+	if n := at.node(); n != nil {
+		if flags&fsbridge.Exclusive != 0 {
+			return Entry{}, Opened{}, syscall.EEXIST
+		}
+		opened, err := v.open(c, n, flags)
+		if err != nil {
+			return Entry{}, Opened{}, err
+		}
+		return v.giveChanged(n, at), opened, nil
+	}
+	n := v.newOwnNode(at.dir, perm)
+	f := v.fileOf(n)
+	f.opens, f.pinned, f.writing, f.written = 1, true, true, true
+	request := protocol.Op{
+		Kind: protocol.Open, Handle: v.handleOf(n), Path: p, Mode: perm,
+		Flags: fsbridge.Create | flags&(fsbridge.Exclusive|fsbridge.Truncate|fsbridge.Append),
+	}
+	var entry Entry
+	if flags&fsbridge.Exclusive != 0 {
+		entry, err = v.claim(c, at, n, request)
+	} else {
+		entry, err = v.createShared(c, at, n, request)
+	}
+	if err != nil {
+		v.letGo(n)
+		return Entry{}, Opened{}, err
+	}
+	return entry, v.opened(&handle{node: n, flags: flags}), nil
+}
+
+// createShared makes a file that the sandbox may be making too.
+func (v *View) createShared(c Caller, at name, n *node, request protocol.Op) (Entry, error) {
+	o, err := v.submit(request, n, at)
+	if err != nil {
+		return Entry{}, err
+	}
+	v.attach(at, n)
+	if err := v.confirm(c, o, false, at.dir); err != nil {
+		return Entry{}, err
+	}
+	return v.giveChanged(n, at), nil
+}
+
+// Flush is close(2). It reports a write to this file that is already known to have been refused.
+func (v *View) Flush(handleID uint64) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	h := v.handles[handleID]
+	if h == nil || h.flags&fsbridge.Write == 0 {
+		return nil
+	}
+	return h.node.file.refused
+}
+
+// Release ends a handle.
+func (v *View) Release(handleID uint64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	h := v.handles[handleID]
+	if h == nil {
+		return
+	}
+	delete(v.handles, handleID)
+	n := h.node
+	if n.dir != nil {
+		n.dir.readers--
+		return
+	}
+	if n.file.users--; h.flags&fsbridge.Write != 0 {
+		if n.file.writers--; n.file.writers == 0 {
+			// A failure leaves the sandbox with the text as it was shown, which is what the user saved.
+			_ = v.restoreGitFile(context.Background(), n, v.role(n))
+		}
+	}
+	v.letGo(n)
+}
+
+// letGo ends one use of a file, and has the guest close what is no longer needed.
+func (v *View) letGo(n *node) {
+	f := n.file
+	f.opens--
+	// A program cannot be run in the sandbox while the guest has it open for writing.
+	onlyReaders := f.writing && f.writers == 0 && f.opens == f.users && len(n.names) > 0
+	if f.handle != 0 && (f.opens == 0 || onlyReaders) {
+		if f.writing {
+			v.closeInGuest(n, f.handle, n.path()) // by name, so that the event is known for our own
+		} else if f.pinned {
+			v.closeInGuest(n, f.handle, fsbridge.Root)
+		}
+		f.handle, f.pinned, f.writing = 0, false, false
+		v.pin(n)
+	}
+	if f.opens == 0 {
+		v.retire(n)
+	}
+}
+
+func (v *View) closeInGuest(n *node, handle uint64, p fsbridge.Path) {
+	// If this fails, the guest holds the file until the feed ends.
+	_, _ = v.submit(protocol.Op{Kind: protocol.Close, Handle: handle, Path: p}, n)
+}
+
+func (v *View) handleOf(n *node) uint64 {
+	if n.file.handle == 0 {
+		v.lastHandle++
+		n.file.handle = v.lastHandle
+	}
+	return n.file.handle
+}
+
+// pin has the guest hold n if it is open, so that it outlives its name.
+func (v *View) pin(n *node) {
+	f := n.file
+	if f == nil || f.opens == 0 || f.pinned {
+		return
+	}
+	p, _, named := n.locate()
+	if !named {
+		return
+	}
+	request := protocol.Op{Kind: protocol.Pin, Handle: v.handleOf(n), Path: p, Inode: n.info.Inode}
+	if o, err := v.submit(request, n); err == nil {
+		f.pinned, f.pinSeq = true, o.Op.Seq
+	}
+}
+
+// pinOpenFiles pins the files that have been open for a while. Those that are read from the cache
+// and closed at once cost nothing on the wire.
+func (v *View) pinOpenFiles(age time.Duration) {
+	for _, h := range v.handles {
+		if time.Since(h.opened) >= age {
+			v.pin(h.node)
+		}
+	}
+}
+
+// Sync waits until a file or directory, and every change before it, is safe in the sandbox. It
+// reports a write that was refused.
+func (v *View) Sync(c Caller, handleID uint64) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	h, err := v.handle(handleID)
+	if err != nil || v.options.ReadOnly {
+		return err
+	}
+	n := h.node
+	p, _, named := n.locate()
+	request := protocol.Op{Kind: protocol.Sync, Path: p}
+	if n.dir == nil {
+		request.Handle = v.handleOf(n)
+	} else if !named {
+		return nil
+	}
+	o, err := v.submit(request, n)
+	if err == nil {
+		err = v.await(c, o)
+	}
+	if refusal := v.refusals.unsynced; refusal != nil && o != nil && o.done {
+		v.refusals.unsynced = nil
+		return refusal
+	}
+	if n.file != nil && n.file.refused != nil && h.flags&fsbridge.Write != 0 {
+		return n.file.refused
+	}
+	return err
+}
