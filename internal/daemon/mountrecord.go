@@ -146,7 +146,7 @@ func (ms *mounts) connect(ctx context.Context, c *call, m *mounted, spec *policy
 		return err
 	}
 	if !sb.Layout.Shared {
-		if running, err := sb.Exists(ctx, c); err != nil || !running {
+		if running, err := sb.Running(ctx, c); err != nil || !running {
 			return err
 		}
 	}
