@@ -38,5 +38,7 @@ func (a *app) callTool(ctx context.Context, name, arguments string) jsonapi.Repl
 		return jsonapi.Fail(err)
 	}
 	a.warnIfOnHost(spec)
-	return daemon.CallTool(ctx, spec, a, name, json)
+	line := daemon.NewLine(a)
+	defer line.Close()
+	return line.CallTool(ctx, spec, name, json)
 }

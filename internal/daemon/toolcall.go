@@ -8,15 +8,14 @@ import (
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
-	"clawbridge/runner"
 	"clawbridge/runner/tools"
 	"clawbridge/runner/tools/jsonapi"
 )
 
 // CallTool makes one call of a tool in [jsonapi.Catalog] for spec's session: policy first, then the
 // arguments, and only then the daemon and the sandbox. Every failure is in the reply. Ending ctx
-// kills a command that has not gone to the background. It is safe for concurrent use.
-func CallTool(ctx context.Context, spec *policy.Spec, caller runner.Caller, name string, arguments []byte) jsonapi.Reply {
+// kills a command that has not gone to the background.
+func (l *Line) CallTool(ctx context.Context, spec *policy.Spec, name string, arguments []byte) jsonapi.Reply {
 	if err := spec.Allow(name); err != nil {
 		return jsonapi.Fail(err)
 	}
@@ -28,11 +27,10 @@ func CallTool(ctx context.Context, spec *policy.Spec, caller runner.Caller, name
 	if err != nil {
 		return jsonapi.Fail(err)
 	}
-	client, err := Connect(ctx, spec.StateDir, caller)
+	client, err := l.Client(ctx, spec)
 	if err != nil {
 		return jsonapi.Fail(err)
 	}
-	defer client.Close()
 	call := func(target *policy.Spec) (tools.Result, error) {
 		return useTool.Call(ctx, client, target, toolArgs{request.Call, jobSuffix(spec, target)})
 	}

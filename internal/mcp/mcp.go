@@ -1,0 +1,211 @@
+// Package mcp offers the tools of one session to a client of the Model Context Protocol.
+//
+// It is only a front: [jsonapi] describes the tools, and the daemon runs them. The config is read
+// anew for every request, so an edit applies at once, and the client is told when its tools change.
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner/tools/jsonapi"
+)
+
+const (
+	// maxMessageBytes is far enough above the limit on arguments that a call which is too large gets
+	// an answer. A longer line ends the session.
+	maxMessageBytes = 4 * jsonapi.MaxArgumentBytes
+	// configInterval is how often the config is read only to see whether the tools have changed.
+	configInterval = 2 * time.Second
+)
+
+type server struct {
+	options policy.Options
+	caller  daemon.Relayed
+	line    *daemon.Line
+}
+
+// Serve talks to one client until it hangs up or ctx ends, and then kills the commands that are
+// still in the foreground. It fails at once if the config allows no session.
+func Serve(ctx context.Context, options policy.Options, version string, in io.ReadCloser, out io.WriteCloser) error {
+	s := &server{options: options}
+	spec, err := s.resolve()
+	if err != nil {
+		return err
+	}
+	// A config that goes missing must be an error, not the defaults for having none.
+	s.options.Config = spec.ConfigFile
+	s.line = daemon.NewLine(&s.caller)
+	defer s.line.Close()
+
+	protocol := sdk.NewServer(&sdk.Implementation{Name: "clawbridge", Title: "Clawbridge", Version: version}, &sdk.ServerOptions{
+		Instructions: instructions(spec),
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}},
+	})
+	// Denied tools are registered too, so that calling one names the key that denies it.
+	for _, tool := range jsonapi.Catalog() {
+		protocol.AddTool(&sdk.Tool{
+			Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema,
+			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: tool.Name == "read"},
+		}, s.call)
+	}
+	protocol.AddReceivingMiddleware(s.hideDenied)
+
+	session, err := protocol.Connect(ctx, &sdk.IOTransport{Reader: in, Writer: out, MaxLineLength: maxMessageBytes}, nil)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	go func() { stop(session.Wait()) }()
+	s.announceChanges(ctx, session, allowedTools(spec))
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return fmt.Errorf("talking to the MCP client: %w", err)
+	}
+	return nil
+}
+
+// resolve is the CLI's decision, except that a model gets this machine only if the user wrote so.
+func (s *server) resolve() (*policy.Spec, error) {
+	spec, err := policy.Resolve(s.options)
+	switch {
+	case err != nil:
+		return nil, err
+	case spec.Sandboxed || spec.Mode == policy.ModeOff && !spec.ModeDefaulted:
+		return spec, nil
+	case spec.Mode == policy.ModeNonMain:
+		return nil, fault.WithFix(fault.Denied.Errorf(`the tools would run on this machine: mode "non-main" gives the main session no sandbox`),
+			`name another session, as with --session mcp, or set agents.defaults.sandbox.mode to "all"`)
+	}
+	return nil, fault.WithFix(fault.Denied.Errorf("the tools would run on this machine: %s sets no sandbox mode", spec.ConfigFile),
+		`name a sandbox with --backend, or set agents.defaults.sandbox.mode to "all"; "off" allows this machine`)
+}
+
+func instructions(spec *policy.Spec) string {
+	if !spec.Sandboxed {
+		return "These tools act on the user's own machine, with no sandbox. Relative paths and commands start in " + spec.Workspace + "."
+	}
+	files := "Changes to the workspace reach the user's own copy."
+	switch {
+	case spec.Access == policy.AccessRO:
+		files = "The user's project is read-only, at /agent."
+	case spec.Access == policy.AccessNone:
+		files = "The workspace is private: the user's project is not in it."
+	case spec.WorkspaceMode == policy.WorkspaceRemote:
+		files = "The workspace is a copy, and changes stay there until the user pulls them."
+	}
+	return "These tools act in a sandbox. Relative paths and commands start in its workspace, so prefer relative paths. " + files
+}
+
+func allowedTools(spec *policy.Spec) []string {
+	return slices.DeleteFunc(policy.Tools(), func(name string) bool { return spec.Allow(name) != nil })
+}
+
+func (s *server) hideDenied(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		result, err := next(ctx, method, request)
+		list, ok := result.(*sdk.ListToolsResult)
+		if err != nil || !ok {
+			return result, err
+		}
+		spec, err := s.resolve()
+		if err != nil {
+			return nil, errors.New(jsonapi.Fail(err).Error.Message)
+		}
+		list.Tools = slices.DeleteFunc(list.Tools, func(tool *sdk.Tool) bool { return spec.Allow(tool.Name) != nil })
+		return list, nil
+	}
+}
+
+// announceChanges returns when ctx ends. A broken config changes no list: the calls report it.
+func (s *server) announceChanges(ctx context.Context, session *sdk.ServerSession, known []string) {
+	every(ctx, configInterval, func() {
+		if spec, err := s.resolve(); err == nil && !slices.Equal(known, allowedTools(spec)) {
+			known = allowedTools(spec)
+			_ = session.NotifyToolListChanged(ctx, &sdk.ToolListChangedParams{}) // a client that has gone ends ctx
+		}
+	})
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			do()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// progressInterval is well below the patience of clients that wait for as long as progress comes.
+const progressInterval = time.Second
+
+// call ends early if the client cancels it, which kills a command in the foreground.
+func (s *server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	if token := request.Params.GetProgressToken(); token != nil {
+		defer s.reportProgress(ctx, request, token)()
+	}
+	spec, err := s.resolve()
+	if err != nil {
+		return resultOf(jsonapi.Fail(err), nil), nil
+	}
+	arguments := request.Params.Arguments
+	if len(arguments) == 0 {
+		arguments = []byte("{}")
+	}
+	reply := s.line.CallTool(ctx, spec, request.Params.Name, arguments)
+	return resultOf(reply, s.caller.TakeNotices()), nil
+}
+
+// reportProgress counts the seconds of a call. None is reported once stop has returned.
+func (s *server) reportProgress(ctx context.Context, request *sdk.CallToolRequest, token any) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	start, stopped := time.Now(), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		every(ctx, progressInterval, func() {
+			_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ // the result fails too
+				ProgressToken: token, Progress: time.Since(start).Seconds(),
+				Message: cmp.Or(s.caller.TakeProgress(), request.Params.Name+" is running"),
+			})
+		})
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+// resultOf puts details in _meta: some clients show a model structuredContent in place of the text.
+func resultOf(reply jsonapi.Reply, notices []string) *sdk.CallToolResult {
+	result := &sdk.CallToolResult{IsError: !reply.OK}
+	if reply.OK {
+		result.Meta = sdk.Meta{"clawbridge/details": reply.Details}
+	} else {
+		result.Meta = sdk.Meta{"clawbridge/code": reply.Error.Code}
+		result.Content = append(result.Content, &sdk.TextContent{Text: reply.Error.Message})
+	}
+	for _, block := range reply.Content {
+		if block.Type == "image" {
+			result.Content = append(result.Content, &sdk.ImageContent{Data: block.Data, MIMEType: block.MimeType})
+		} else {
+			result.Content = append(result.Content, &sdk.TextContent{Text: block.Text})
+		}
+	}
+	for _, notice := range notices {
+		result.Content = append(result.Content, &sdk.TextContent{Text: "[Clawbridge: " + notice + "]"})
+	}
+	return result
+}
