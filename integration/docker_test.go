@@ -168,6 +168,14 @@ func TestDockerMissingImageIsNeverSubstituted(t *testing.T) {
 	c.sh("test -e /tmp/mark") // the mistake cost nothing
 }
 
+func TestDockerGuestThatCannotRunNamesTheLimits(t *testing.T) {
+	c := inDocker(t)
+	c.SetSandbox("docker.pidsLimit", 3)
+	c.refuses("sandbox.docker")
+	c.SetSandbox("docker.pidsLimit", 100)
+	c.sh("true")
+}
+
 func TestDockerLeavesAnotherProgramsContainerAlone(t *testing.T) {
 	c := inDocker(t)
 	c.sh("true")

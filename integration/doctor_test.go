@@ -47,9 +47,9 @@ func TestDoctorOnLocal(t *testing.T) {
 		t.Errorf("left %v", left)
 	}
 	doctorFinds(e, withoutNamespaces(e, "doctor", "--json"), []string{"config"}, "namespaces", "max_user_namespaces")
-	e.SetSandbox("docker.netwrok", "none")
+	e.SetSandbox("docker.nettwork", "none")
 	doctorFinds(e, e.Try("doctor", "--json"), nil, "config", "")
-	if text := e.Try("doctor").Stdout; !strings.Contains(text, "netwrok") || !strings.Contains(text, "fix: ") {
+	if text := e.Try("doctor").Stdout; !strings.Contains(text, "nettwork") || !strings.Contains(text, "fix: ") {
 		t.Errorf("the text is:\n%s", text)
 	}
 }

@@ -144,4 +144,3 @@ func TestLocalNamesTheFixWhereNamespacesAreForbidden(t *testing.T) {
 		t.Error("the command ran on the host")
 	}
 }
-

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
+
+	"clawbridge/internal/fault"
 )
 
 // startExec starts a command in a container, and returns its id and its streams. ctx bounds the
@@ -53,7 +56,11 @@ func (e *Engine) run(ctx context.Context, id string, options container.ExecOptio
 	}
 }
 
-// An execStream is a command's stdin and stdout. When it ends, its stderr says why.
+// guestFix names the two reasons for which the guest cannot run in a container.
+const guestFix = "raise sandbox.docker.pidsLimit or memory if they are low; " +
+	"and a build of this program with cgo runs only in images that have its C library, so use scripts/build"
+
+// An execStream is the guest's stdin and stdout. When it ends, its stderr says why.
 type execStream struct {
 	net.Conn
 	stdout *io.PipeReader
@@ -63,9 +70,9 @@ func newExecStream(streams types.HijackedResponse) *execStream {
 	stdout, into := io.Pipe()
 	go func() {
 		var stderr tail
-		_, err := stdcopy.StdCopy(into, &stderr, streams.Reader)
-		if len(stderr.data) > 0 {
-			err = fmt.Errorf("in the container: %s", stderr.line())
+		n, err := stdcopy.StdCopy(into, &stderr, streams.Reader)
+		if len(stderr.data) > 0 || n == 0 && err == nil {
+			err = fault.WithFix(fmt.Errorf("it ended in the container: %s", cmp.Or(stderr.line(), "no output")), guestFix)
 		}
 		into.CloseWithError(err)
 	}()

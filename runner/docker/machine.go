@@ -87,8 +87,11 @@ func (m *machine) settle(ctx context.Context, caller runner.Caller, found *conta
 		return false, fmt.Errorf("container %s: label %s: %w", m.name, labelStamp, err)
 	}
 	if !found.State.Running {
-		// One that never started was left by a crash, and may lack its guest.
-		if found.State.Status == container.StateExited && stamp.Confines(m.Stamp) && stamp.Overlays == m.Stamp.Overlays {
+		// One that never started was left by a crash, and may lack its guest. One that failed by
+		// itself, not by a signal, has a main process that would fail again.
+		code := found.State.ExitCode
+		stopped := found.State.Status == container.StateExited && (code == 0 || code > 128)
+		if stopped && stamp.Confines(m.Stamp) && stamp.Overlays == m.Stamp.Overlays {
 			return true, nil
 		}
 		return false, remove()
@@ -168,6 +171,5 @@ func (m *machine) whyStopped(ctx context.Context) error {
 	if len(words.data) == 0 {
 		return fault.Unavailable.Errorf("%w: container %s was stopped or removed", wire.ErrGone, m.name)
 	}
-	return fault.WithFix(fault.Unavailable.Errorf("%w: container %s stopped: %s", wire.ErrGone, m.name, words.line()),
-		"check the limits under sandbox.docker; and unless this program came from scripts/build or CGO_ENABLED=0, it runs only in images with this system's C library")
+	return fault.WithFix(fault.Unavailable.Errorf("%w: container %s stopped: %s", wire.ErrGone, m.name, words.line()), guestFix)
 }

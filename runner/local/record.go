@@ -90,7 +90,7 @@ func startOf(pid int) string {
 	const state, threads, startTime = 0, 17, 19
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 	// A process looks dead as soon as its first thread is, but only the last one ends the sandbox.
-	if len(fields) <= startTime || strings.Contains("ZX", fields[state]) && fields[threads] == "1" {
+	if len(fields) <= startTime || strings.ContainsAny(fields[state], "ZX") && fields[threads] == "1" {
 		return ""
 	}
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
