@@ -146,6 +146,9 @@ type Changes struct {
 	// Paths were created, written, changed in attributes, removed or renamed (both names). Sorted.
 	// A directory among them may have lost its watches, even if its inode is the same.
 	Paths []Path
+	// Replaced are those of Paths that were created, removed or renamed, and so may name another
+	// file than before, though with the same inode number. The rest changed in place. Sorted.
+	Replaced []Path
 	// Lost means that events were dropped or the root itself went: trust nothing, add each
 	// directory again, and scan.
 	Lost bool

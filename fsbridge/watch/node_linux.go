@@ -75,20 +75,20 @@ func (n *node) hear(mask uint32, name []byte) {
 	case n.ended:
 	case len(name) > 0:
 		child := n.children[string(name)]
-		replaced := child != nil && mask&nameEnds != 0
-		if replaced {
+		ends := child != nil && mask&nameEnds != 0
+		if ends {
 			child.end()
 		}
-		if n.added || replaced {
-			w.report(n.entry(name))
+		if n.added || ends {
+			w.report(n.entry(name), mask&(nameEnds|unix.IN_CREATE) != 0)
 		}
 	case n.parent == nil && mask&(watchEnds|unix.IN_MOVE_SELF) != 0:
 		w.lose()
 	case mask&watchEnds != 0:
 		n.end()
-		w.report(n.path)
+		w.report(n.path, true)
 	case n.added && mask&changes != 0:
-		w.report(n.path)
+		w.report(n.path, false)
 	}
 }
 

@@ -34,7 +34,7 @@ type watcher struct {
 	top      *node
 	holder   *holder
 
-	pending      map[fsbridge.Path]struct{}
+	pending      map[fsbridge.Path]bool // true if replaced
 	pendingBytes int
 	lost         bool
 }
@@ -211,10 +211,16 @@ func (w *watcher) Drain() fsbridge.Changes {
 	if lost || len(paths) == 0 {
 		return fsbridge.Changes{Lost: lost}
 	}
-	return fsbridge.Changes{Paths: slices.Sorted(maps.Keys(paths))}
+	changes := fsbridge.Changes{Paths: slices.Sorted(maps.Keys(paths))}
+	for _, p := range changes.Paths {
+		if paths[p] {
+			changes.Replaced = append(changes.Replaced, p)
+		}
+	}
+	return changes
 }
 
-func (w *watcher) take() (paths map[fsbridge.Path]struct{}, lost bool) {
+func (w *watcher) take() (paths map[fsbridge.Path]bool, lost bool) {
 	w.queue.Lock()
 	defer w.queue.Unlock()
 	if w.closed {
@@ -240,12 +246,14 @@ func (w *watcher) Close() error {
 	return nil
 }
 
-func (w *watcher) report(p fsbridge.Path) {
-	if _, known := w.pending[p]; !known && !w.lost {
+func (w *watcher) report(p fsbridge.Path, replaced bool) {
+	if was, known := w.pending[p]; known {
+		w.pending[p] = was || replaced
+	} else if !w.lost {
 		if w.pending == nil {
-			w.pending = map[fsbridge.Path]struct{}{}
+			w.pending = map[fsbridge.Path]bool{}
 		}
-		w.pending[p] = struct{}{}
+		w.pending[p] = replaced
 		if w.pendingBytes += len(p) + bytesPerEntry; w.pendingBytes > maxPendingBytes {
 			w.pending, w.lost = nil, true
 		}

@@ -124,6 +124,14 @@ func TestReportsEachKindOfChange(t *testing.T) {
 	}
 }
 
+func TestTellsANewFileFromAWriteInPlace(t *testing.T) {
+	w := start(t, "touch appended saved removed", "")
+	w.sh("echo >> appended; echo >> saved; echo > tmp; mv tmp saved; echo >> saved; rm removed; mkdir new")
+	if got, want := w.Drain().Replaced, []fsbridge.Path{"new", "removed", "saved", "tmp"}; !slices.Equal(got, want) {
+		t.Errorf("replaced %q, want %q", got, want)
+	}
+}
+
 func TestDrainIsABarrierAmidOtherTraffic(t *testing.T) {
 	var group sync.WaitGroup
 	// All start first: a child forked meanwhile would hold a file open, and so report it again later.
