@@ -135,6 +135,9 @@ func TestDockerSetupRunsOnceAndAStoppedContainerResumes(t *testing.T) {
 	first := c.container().ID
 	c.Check(dockerd.Shared(t).ContainerStop(t.Context(), first, container.StopOptions{}))
 	c.prints("cat setups", "ran")
+	// Another session's question about this sandbox goes by the registry, which has no setupCommand.
+	c.Must("daemon", "stop")
+	c.Fails(125, []string{"--force"}, "sandbox", "recreate", "--all", "--config", c.WriteFile(c.Dir+"/empty.json", "{}"))
 	// A newer build puts its own guest in.
 	c.Succeed(c.Program(anotherBuild(c.Env), "run", "--", "true"))
 	if c.container().ID != first || c.Read("setups") != "ran\n" {
@@ -202,6 +205,16 @@ func TestDockerVolumesOutliveAChangeOfSettings(t *testing.T) {
 	c.refuses("belong to user worker")
 	c.Must("sandbox", "recreate", "--force")
 	c.leftNothingInTheEngine()
+}
+
+func TestDockerMirrorCopiesAReadOnlyAgentWorkspace(t *testing.T) {
+	c := inDocker(t, harness.Mode("mirror"))
+	c.SetSandbox("workspaceAccess", "ro")
+	c.Write("notes", "the agent's")
+	c.prints("cat /agent/notes; echo changed >/agent/notes", "the agent's")
+	if got := c.Read("notes"); got != "the agent's" {
+		t.Errorf("the real workspace has %q", got)
+	}
 }
 
 // hideFromEngine gives the engine an empty directory in place of dir, as another machine would have.

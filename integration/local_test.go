@@ -81,6 +81,18 @@ func TestLocalLeavesNoSetIDFileOnTheHost(t *testing.T) {
 	}, harness.Local, harness.Mode("bind"))
 }
 
+func TestLocalMirrorsByDefault(t *testing.T) {
+	eachUser(t, func(t *testing.T, c confined) {
+		c.Write("in", "from the host")
+		c.prints("cat in; echo back >out; chmod 4755 out", "from the host")
+		info, err := os.Stat(c.Workspace + "/out")
+		c.Check(err)
+		if c.Read("out") != "back\n" || c.ownerOf(c.Workspace+"/out") != c.uid() || info.Mode()&os.ModeSetuid != 0 {
+			t.Errorf("it came home with mode %v and owner %d", info.Mode(), c.ownerOf(c.Workspace+"/out"))
+		}
+	})
+}
+
 func TestLocalOutlivesItsDaemonAndItsGuest(t *testing.T) {
 	eachUser(t, func(t *testing.T, c confined) {
 		c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")

@@ -141,7 +141,9 @@ func (r *resolver) readDocker(docker section) {
 		written, expanded = append(written, line.value.(string)), append(expanded, docker.expandLoosely(line))
 	}
 	note(docker, "setupCommand", setup, strings.Join(written, "\n")) // a variable may hold a secret
-	d.SetupCommand = strings.Join(expanded, "\n")
+	if d.SetupCommand = strings.Join(expanded, "\n"); d.SetupCommand != "" {
+		d.SetupDigest = sha(d.SetupCommand)
+	}
 
 	for name, from := range sorted(docker.entries("ulimits")) {
 		if d.Ulimits == nil {

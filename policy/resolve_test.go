@@ -66,7 +66,8 @@ func TestAgentSettingsMergeOverGlobalOnes(t *testing.T) {
 	equal(t, "docker", s.Docker, Docker{
 		Image: "own", ContainerPrefix: "openclaw-sbx-", Workdir: "/workspace", ReadOnlyRoot: true, Network: "none",
 		Tmpfs: []string{"/tmp", "/var/tmp", "/run"}, CapDrop: []string{"ALL"}, User: "1:2", SetupCommand: "echo s3cret\ntrue",
-		PidsLimit: 64, CPUs: 1.5, Memory: 1 << 30, MemorySwap: -1, DNS: []string{"own"},
+		SetupDigest: sha("echo s3cret\ntrue"),
+		PidsLimit:   64, CPUs: 1.5, Memory: 1 << 30, MemorySwap: -1, DNS: []string{"own"},
 		Ulimits: map[string]Ulimit{"nofile": {1, 2}, "nproc": {9, 9}, "core": {4, 5}},
 		Binds:   []Bind{{w.outside + "/a", "/a", true, nil}, {w.outside + "/c", "/b", true, []string{"z"}}},
 	})

@@ -158,6 +158,7 @@ type Docker struct {
 	CapDrop         []string
 	User            string // "": the workspace's owner, and root for SetupCommand
 	SetupCommand    string `json:"-" cbor:"SetupCommand"`
+	SetupDigest     string // of SetupCommand, if there is one: all that a stored Spec has of it
 	PidsLimit       int64
 	CPUs            float64
 	Memory          int64 // bytes

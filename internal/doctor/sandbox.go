@@ -14,16 +14,12 @@ import (
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/runner/docker"
+	"clawbridge/runner/openshell"
 	"clawbridge/runner/process"
 	"clawbridge/runner/ssh"
 )
 
 func (e Exam) sandbox(ctx context.Context, spec *policy.Spec) {
-	backend, ok := e.Backends[spec.Backend]
-	if !ok {
-		e.note("backend", Failed, "", fmt.Errorf("this build has no %q backend", spec.Backend))
-		return
-	}
 	switch spec.Backend {
 	case policy.BackendLocal:
 		e.inScratch(ctx, spec, func(err error) bool { return e.note("namespaces", Failed, namespacesWork, err) })
@@ -35,9 +31,12 @@ func (e Exam) sandbox(ctx context.Context, spec *policy.Spec) {
 		e.enter(ctx, spec, func(err error) bool {
 			return e.note("ssh", Failed, "logged in to "+spec.SSH.Target+", whose host key passes", err)
 		})
-	default: // a new sandbox may cost minutes, or money
-		running, err := backend.Running(ctx, spec, e.Caller)
-		if e.note(string(spec.Backend), Failed, "it answers", err) && running {
+	case policy.BackendOpenShell:
+		if summary, err := openshell.Diagnose(ctx, spec, e.Caller); !e.note("openshell", Failed, summary, err) {
+			return
+		}
+		// A new sandbox may cost minutes, or money.
+		if running, _ := e.Backends[spec.Backend].Running(ctx, spec, e.Caller); running {
 			e.enter(ctx, spec, func(err error) bool { return e.note("sandbox", Failed, "it can be entered", err) })
 		}
 	}
@@ -85,7 +84,7 @@ func (e Exam) container(spec *policy.Spec, err error) bool {
 func (e Exam) inScratch(ctx context.Context, spec *policy.Spec, opened func(error) bool) {
 	scratch := *spec
 	scratch.Slug = "doctor-" + rand.Text()
-	scratch.Docker.SetupCommand = "" // it is meant to run once, and may write the workspace
+	scratch.Docker.SetupCommand, scratch.Docker.SetupDigest = "", "" // it is meant to run once, and may write the workspace
 	e.enter(ctx, &scratch, opened)
 	if err := e.Backends[spec.Backend].Remove(context.WithoutCancel(ctx), &scratch, e.Caller); err != nil {
 		e.note("cleaning up", Warning, "", err)

@@ -49,7 +49,11 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	if err := m.engine.Mount(host, m.spec, m.Plan); err != nil {
 		return nil, err
 	}
-	stamp, err := json.Marshal(m.Stamp)
+	made := m.Stamp
+	if settings := m.spec.Docker; settings.SetupDigest != "" && settings.SetupCommand == "" {
+		made.Settings = "not set up" // good for a look at the volumes, and replaced by the next real call
+	}
+	stamp, err := json.Marshal(made)
 	if err != nil {
 		return nil, err
 	}

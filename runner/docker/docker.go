@@ -108,7 +108,14 @@ func (Backend) Running(ctx context.Context, spec *policy.Spec, caller runner.Cal
 	}
 	defer engine.Close()
 	found, err := engine.find(ctx, nameOf(spec))
-	return found != nil && found.State.Running, err
+	if found != nil || err != nil {
+		return found != nil && found.State.Running, err
+	}
+	_, workspace, _ := volumeNames(nameOf(spec))
+	if _, err = engine.VolumeInspect(ctx, workspace); errdefs.IsNotFound(err) {
+		return false, runner.ErrAbsent
+	}
+	return false, err
 }
 
 // locked makes racing callers take turns, so that they settle on one container.

@@ -76,8 +76,11 @@ func (m *machine) look(host *container.HostConfig) (*confine.Survey, error) {
 	if isBound(m.spec) {
 		view.Agent = confine.AgentDir(m.spec)
 	}
+	// A Spec from the registry, as prune has, must match too, and has only the command's digest.
+	settings := m.spec.Docker
+	settings.SetupCommand = ""
 	// SecurityOpt has the seccomp profile's text, where the settings have only its name.
-	return confine.Look(m.spec, view, []any{m.spec.Docker, host.SecurityOpt})
+	return confine.Look(m.spec, view, []any{settings, host.SecurityOpt})
 }
 
 // settle keeps the container that it found, or has it removed.

@@ -149,6 +149,9 @@ func (Backend) Remove(ctx context.Context, spec *policy.Spec, _ runner.Caller) e
 
 // Running implements [runner.Backend].
 func (Backend) Running(_ context.Context, spec *policy.Spec, _ runner.Caller) (bool, error) {
+	if _, err := os.Stat(dirOf(spec)); errors.Is(err, fs.ErrNotExist) {
+		return false, runner.ErrAbsent
+	}
 	rec, err := readRecord(dirOf(spec))
 	return len(rec.alive()) > 0, err
 }
