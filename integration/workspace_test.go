@@ -16,8 +16,9 @@ import (
 func eachWorkspace(t *testing.T, test func(*testing.T, *harness.Env), setups ...harness.Setup) {
 	harness.EachBackend(t, test, setups...)
 	for name, base := range map[string][]harness.Setup{
-		"local bind": {harness.Local, harness.Mode("bind")},
-		"ssh mirror": {harness.SSH, harness.Mode("mirror")},
+		"local bind":            {harness.Local, harness.Mode("bind")},
+		"ssh mirror":            {harness.SSH, harness.Mode("mirror")},
+		"ssh without the guest": {harness.SSH, func(e *harness.Env) { e.SetOwn("guest", false) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -139,6 +139,8 @@ func (job *installation) refresh(ctx context.Context, s *wire.Stream, installed,
 	if err := fsbridge.MkdirAll(ctx, job.dir, job.Target.Path, dirMode); err != nil {
 		return err
 	}
+	// Whatever the umask, since a container may run as another user. It fails on one that is not ours.
+	_ = job.dir.SetAttr(ctx, job.Target.Path, fsbridge.Attr{Mode: new(dirMode)})
 	defer job.sweep(context.WithoutCancel(ctx))
 	if job.Target.HideFromGit {
 		if err := hideFromGit(ctx, job.dir, job.Target.Path); err != nil {
