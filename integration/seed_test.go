@@ -18,8 +18,10 @@ import (
 
 // seedListing prints what a seed has to keep, with tools that every sandbox has.
 const seedListing = `find . -mindepth 1 ! -type l -exec stat -c '%n %F %a %Y' {} + | sort
-find . -type f -exec md5sum {} + | sort
-find . -type l -exec sh -c 'echo "$1" "$(readlink "$1")"' sh {} \; | sort`
+` + seedContents
+
+const seedContents = `find . -type f -exec sh -c 'for f; do printf "%s " "$f"; md5sum < "$f"; done' sh {} + | sort
+find . -type l -exec sh -c 'for f; do printf "%s " "$f"; readlink "$f"; done' sh {} + | sort`
 
 func seedOddTree(e *harness.Env) {
 	for _, name := range []string{"plain.txt", "sp ace/-dash", "new\nline", "caf\xe9", "日本/語", `back\slash "q" $(x)`, strings.Repeat("n", 255), "locked/inside", "bin/tool"} {

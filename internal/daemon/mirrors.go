@@ -144,7 +144,9 @@ func mirrorSettings(sb *runner.Sandbox) mirror.Settings {
 	return settings
 }
 
-func linkOf(sb *runner.Sandbox) mirror.Link { return mirror.Link{Conn: sb.Conn, Session: sb.Session()} }
+func linkOf(sb *runner.Sandbox) mirror.Link {
+	return mirror.Link{Conn: sb.Conn, Session: sb.Session(), Foreign: sb.Foreign()}
+}
 
 func (ms *mirrors) fill(ctx context.Context, c *call, sb *runner.Sandbox) error {
 	if !isCopy(sb.Spec) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -12,7 +13,10 @@ import (
 	"clawbridge/sync/tree"
 )
 
-const maxConfigBytes = 16 << 20
+const (
+	maxConfigBytes = 16 << 20
+	wantedSections = "extensions user init index core remote branch submodule pull push"
+)
 
 // Scrubbed returns trees in which a repository's config reads without its credentials. It keeps
 // its length, so that its size and stamp stay true.
@@ -85,10 +89,11 @@ func scrub(text []byte) []byte {
 		var out []byte
 		if header := p.header.FindSubmatch(line); header != nil {
 			section, line = strings.ToLower(string(header[1])), line[len(header[0]):]
-			if !bytes.ContainsAny(header[0], "@:") || section == "branch" || section == "submodule" && !bytes.Contains(header[0], []byte("://")) {
-				out = header[0]
-			} else {
+			// A subsection may be a URL, but a branch's name has no colon.
+			if bytes.Contains(header[0], []byte(":")) || !slices.Contains(strings.Fields(wantedSections), section) {
 				section = ""
+			} else {
+				out = header[0]
 			}
 		}
 		if setting := p.setting.FindSubmatch(line); setting != nil && p.wanted.MatchString(section+"."+strings.ToLower(string(setting[1]))) {

@@ -74,6 +74,8 @@ type Link struct {
 	Conn wire.Conn
 	// Session changes when the sandbox has to be checked again.
 	Session uint64
+	// Foreign means that another program made the machine, and may have filled its workspace.
+	Foreign bool
 }
 
 // A User is who waits for the mirror. Text that the sandbox chose reaches it as it is.

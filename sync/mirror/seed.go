@@ -26,7 +26,7 @@ const seedAttempts = 5
 // seed makes sure that the sandbox is whole, and that the base is about it. It returns what the
 // sandbox held before its seed.
 func (m *Mirror) seed(ctx context.Context, mayCreate bool) (tree.Set, error) {
-	request := replica.SeedRequest{Place: m.Place}
+	request := replica.SeedRequest{Place: m.Place, Foreign: m.Foreign, Adopt: !m.TwoWay, Hidden: m.Workspace.Hidden}
 	for attempt := 1; ; attempt++ {
 		if mayCreate {
 			request.ID = rand.Text()

@@ -51,6 +51,11 @@ type SeedRequest struct {
 	Place Place
 	// ID names the sandbox if this seed is the one that makes it. With "", nothing is made.
 	ID string
+	// Foreign means that somebody else made the machine. With Adopt, a workspace there that holds
+	// anything is taken as seeded.
+	Foreign, Adopt bool
+	// Hidden paths are no part of the workspace.
+	Hidden []tree.Path
 	// Patient leaves another seed that is under way alone, rather than take it for an abandoned one.
 	Patient bool
 	// Tolerant publishes the seed without the files that changed while they were sent.

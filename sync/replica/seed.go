@@ -67,8 +67,9 @@ type finding struct {
 
 func (f finding) whole() bool { return f.workspace && f.marker != nil && f.marker.ID != "" }
 
-// inspect adopts a Root that somebody else seeded.
-func (s *server) inspect(ctx context.Context, place Place) (f finding, err error) {
+// inspect adopts a sandbox that somebody else seeded.
+func (s *server) inspect(ctx context.Context, request SeedRequest) (f finding, err error) {
+	place := request.Place
 	if place.Root != "" {
 		if f.root, err = s.checkRoot(ctx, place); err != nil || !f.root {
 			return f, err
@@ -80,7 +81,7 @@ func (s *server) inspect(ctx context.Context, place Place) (f finding, err error
 	if f.marker, err = s.readMarker(ctx, place); err != nil {
 		return f, err
 	}
-	if f.root && f.workspace && f.marker == nil {
+	if f.workspace && f.marker == nil && (f.root || request.Foreign && request.Adopt && s.holdsAnything(ctx, request)) {
 		if f.marker, err = s.adopt(ctx, place); err != nil {
 			return f, err
 		}
@@ -93,6 +94,19 @@ func (s *server) inspect(ctx context.Context, place Place) (f finding, err error
 		home.Close()
 	}
 	return f, nil
+}
+
+// holdsAnything errs on the side of yes, which seeds over nothing.
+func (s *server) holdsAnything(ctx context.Context, request SeedRequest) bool {
+	workspace, err := s.trees.Open(ctx, request.Place.Workspace)
+	if err != nil {
+		return true
+	}
+	defer workspace.Close()
+	entries, err := workspace.List(ctx, fsbridge.Root)
+	return err != nil || slices.ContainsFunc(entries, func(e fsbridge.Entry) bool {
+		return !slices.ContainsFunc(request.Hidden, func(hidden tree.Path) bool { return hidden.Within(tree.Path(e.Name)) })
+	})
 }
 
 func (s *server) adopt(ctx context.Context, place Place) (*marker, error) {
@@ -113,16 +127,16 @@ func (s *server) adopt(ctx context.Context, place Place) (*marker, error) {
 }
 
 func (s *server) seed(ctx context.Context, request SeedRequest, stream *wire.Stream) error {
-	found, err := s.inspect(ctx, request.Place)
+	found, err := s.inspect(ctx, request)
 	if err == nil && !found.whole() && request.ID != "" {
 		var release func()
 		if release, err = s.claim(ctx, request, stream); err != nil {
 			return err
 		}
 		defer release()
-		if found, err = s.inspect(ctx, request.Place); err == nil && !found.whole() {
+		if found, err = s.inspect(ctx, request); err == nil && !found.whole() {
 			if err = s.build(ctx, request, found, stream); err == nil {
-				found, err = s.inspect(ctx, request.Place)
+				found, err = s.inspect(ctx, request)
 			}
 		}
 	}
@@ -148,7 +162,10 @@ func sendState(stream *wire.Stream, state SeedState, own []tree.Path) error {
 
 // build receives one seed, and publishes it if it is whole.
 func (s *server) build(ctx context.Context, request SeedRequest, found finding, stream *wire.Stream) error {
-	t := &site{marker: marker{Created: !found.root || found.marker != nil && found.marker.Created}}
+	t := &site{marker: marker{Created: !found.root && !request.Foreign}}
+	if found.marker != nil {
+		t.marker.Created = found.marker.Created
+	}
 	defer t.close()
 	trees, err := s.prepare(ctx, request, found, t)
 	if err == nil {
@@ -179,8 +196,10 @@ func (s *server) prepare(ctx context.Context, request SeedRequest, found finding
 	if err != nil {
 		return nil, err
 	}
+	rules := ignore.Rules{Paths: request.Hidden}
 	for _, part := range t.parts {
-		index, err := scan.Open(ctx, s.trees, part.name, scan.Options{Ignores: ignore.Rules{}.Compile().Ignores})
+		index, err := scan.Open(ctx, s.trees, part.name, scan.Options{Ignores: rules.Compile().Ignores})
+		rules.Paths = nil // they are the workspace's
 		if err != nil {
 			return nil, err
 		}
