@@ -55,7 +55,7 @@ func BenchmarkTools(b *testing.B) {
 				for _, ours := range toolWorkload(e) {
 					tool := ours.Name
 					ours.Name = "openclaw"
-					harness.Compare(b, tool, 31, ours, harness.Contender{
+					harness.Compare(b, tool, 21, ours, harness.Contender{
 						Name: "true over ssh with a ControlMaster",
 						Work: func() { e.Succeed(e.Program("ssh", "-F", peer, sshd.Alias, "true")) },
 					})
