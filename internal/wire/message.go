@@ -27,6 +27,7 @@ var encoding = sync.OnceValue(func() cbor.UserBufferEncMode {
 var decoding = sync.OnceValue(func() cbor.DecMode {
 	return must(cbor.DecOptions{
 		ByteStringToString:    cbor.ByteStringToStringAllowed,
+		ByteStringToTime:      cbor.ByteStringToTimeAllowed,
 		FieldNameByteString:   cbor.FieldNameByteStringAllowed,
 		DefaultByteStringType: reflect.TypeFor[string](),
 		// A type that checks itself, such as a path, must be checked in either form of string.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"clawbridge/internal/fault"
 )
@@ -212,5 +213,13 @@ func TestASocketPathMayBeLong(t *testing.T) {
 	defer mux.Close()
 	if got, err := upper.Call(t.Context(), mux, "x"); got != "^x" {
 		t.Fatalf("got %q, %v", got, err)
+	}
+}
+
+func TestATimeKeepsItsNanoseconds(t *testing.T) {
+	var got time.Time
+	sent := time.Unix(1_800_000_000, 123_456_789)
+	if err := Unmarshal(must(Marshal(sent)), &got); err != nil || !got.Equal(sent) {
+		t.Errorf("got %v, %v", got, err)
 	}
 }
