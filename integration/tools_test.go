@@ -70,13 +70,12 @@ func toolStart(e *harness.Env, args toolArgs) (id string) {
 	return toolMust(e, "exec", args).Details["sessionId"].(string)
 }
 
-func toolAwaitEnd(e *harness.Env, id string) (last toolReply) {
+func toolAwaitEnd(e *harness.Env, id string) {
 	e.T.Helper()
 	harness.Eventually(e.T, "the job ends", func() bool {
-		last = toolMust(e, "process", toolArgs{"action": "poll", "sessionId": id, "timeout": 5000})
+		last := toolMust(e, "process", toolArgs{"action": "poll", "sessionId": id, "timeout": 5000})
 		return last.Details["status"] != "running"
 	})
-	return last
 }
 
 func TestToolsOnEachBackend(t *testing.T) { harness.EachBackend(t, checkTools) }
