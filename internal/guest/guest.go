@@ -16,6 +16,7 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/internal/order"
 	"clawbridge/internal/wire"
+	"clawbridge/runner/forward"
 	"clawbridge/runner/process"
 )
 
@@ -25,6 +26,7 @@ type System struct {
 	Context context.Context
 	Trees   fsbridge.Trees
 	Starter process.Starter
+	Ports   forward.Ports
 	Feeds   *order.Feeds
 
 	holds *atomic.Int64
@@ -44,6 +46,7 @@ var services = []func(*wire.Router, System){
 		Ping.Handle(r, func(context.Context, wire.None) (wire.None, error) { return wire.None{}, nil })
 	},
 	func(r *wire.Router, sys System) { process.Handle(r, sys.Starter, sys.Feeds) },
+	func(r *wire.Router, sys System) { forward.Serve(r, sys.Ports) },
 	serveRoots,
 }
 
@@ -54,10 +57,10 @@ type Guest struct {
 	holds  atomic.Int64
 }
 
-// New returns a guest for the machine that trees and starter give access to.
-func New(trees fsbridge.Trees, starter process.Starter) *Guest {
+// New returns a guest for the machine that trees, starter and ports give access to.
+func New(trees fsbridge.Trees, starter process.Starter, ports forward.Ports) *Guest {
 	g, router := &Guest{}, &wire.Router{}
-	sys := System{Trees: trees, Starter: starter, Feeds: &order.Feeds{}, holds: &g.holds}
+	sys := System{Trees: trees, Starter: starter, Ports: ports, Feeds: &order.Feeds{}, holds: &g.holds}
 	sys.Context, g.stop = context.WithCancel(context.Background())
 	for _, serve := range services {
 		serve(router, sys)

@@ -13,6 +13,7 @@ import (
 
 	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/resident"
+	"clawbridge/runner/forward"
 	"clawbridge/runner/process"
 )
 
@@ -67,7 +68,7 @@ func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
 	}
 	stop := terminated()
 	process.ReapAll()
-	g := New(localfs.Trees{}, &borrower{Starter: process.Local{}})
+	g := New(localfs.Trees{}, &borrower{Starter: process.Local{}}, forward.Loopback{})
 	defer g.Close()
 	defer listener.Close()
 

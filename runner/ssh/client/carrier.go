@@ -166,7 +166,11 @@ func (c *carried) Start(_ context.Context, request Request) (Channel, error) {
 	if request.Script == "" {
 		mode, command = []string{"-T", "-s"}, "sftp"
 	}
-	p, err := startProgram(c.env, slices.Concat(c.argv, mode, c.target.args(), []string{command})...)
+	argv := slices.Concat(c.argv, mode, c.target.args(), []string{command})
+	if request.Port != 0 {
+		argv = slices.Concat(c.argv, []string{"-W", fmt.Sprint("localhost:", request.Port)}, c.target.args())
+	}
+	p, err := startProgram(c.env, argv...)
 	if err != nil {
 		return nil, fault.Unavailable.Errorf("%w", err)
 	}

@@ -47,6 +47,8 @@ type Request struct {
 	Script string
 	// Terminal, unless nil, asks for a pty.
 	Terminal *process.Terminal
+	// Port, unless zero, makes the channel a connection to that port of the server's localhost instead.
+	Port uint16
 }
 
 // A Channel is a remote program's standard streams. Both outputs must be read, since one that is

@@ -122,6 +122,9 @@ func (c *connection) Start(ctx context.Context, request Request) (Channel, error
 
 // open sends all its requests before it waits for the answer to the last.
 func (c *connection) open(request Request) (*session, error) {
+	if request.Port != 0 {
+		return c.openPort(request.Port)
+	}
 	channel, requests, err := c.client.OpenChannel("session", nil)
 	if _, refused := errors.AsType[*ssh.OpenChannelError](err); refused {
 		return nil, ErrFull
@@ -153,6 +156,21 @@ func (c *connection) open(request Request) (*session, error) {
 		s.Close()
 		return nil, err
 	}
+	return s, nil
+}
+
+func (c *connection) openPort(port uint16) (*session, error) {
+	channel, requests, err := c.client.OpenChannel("direct-tcpip", ssh.Marshal(struct {
+		Host       string
+		Port       uint32
+		Origin     string
+		OriginPort uint32
+	}{Host: "localhost", Port: uint32(port), Origin: "127.0.0.1"}))
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Channel: channel, ended: make(chan struct{})}
+	go s.watch(requests)
 	return s, nil
 }
 

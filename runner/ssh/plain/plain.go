@@ -52,7 +52,7 @@ func Attach(ctx context.Context, host client.Host, conn client.Conn) (io.ReadWri
 		return nil, fault.WithFix(err, "without the guest the server has to offer SFTP: see Subsystem in its sshd_config")
 	}
 	near, far := net.Pipe()
-	l := &link{Conn: near, guest: guest.New(trees, starter), starter: starter}
+	l := &link{Conn: near, guest: guest.New(trees, starter, ports{starter.pool}), starter: starter}
 	links.Store(l, nil)
 	go func() { _ = l.guest.Serve(far) }() // the host learns of a failure by the link's closing
 	go func() {

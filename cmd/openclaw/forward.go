@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/wire"
+	"clawbridge/runner/forward"
+)
+
+func init() { commands = append(commands, forwardCommand) }
+
+func forwardCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "forward [LOCAL:]PORT", Short: "Reach a port of the sandbox on this machine's loopback", Args: cobra.ExactArgs(1),
+		Long: "Listen on 127.0.0.1:LOCAL until interrupted, and carry each connection to PORT on the sandbox's loopback.\n" +
+			"LOCAL is PORT unless given, and 0 is any free port.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			route, err := forward.ParseRoute(args[0])
+			if err != nil {
+				return err
+			}
+			ctx, stop := interruptible(cmd.Context())
+			defer stop()
+			if err := a.forward(ctx, route); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		},
+	}
+}
+
+func (a *app) forward(ctx context.Context, route forward.Route) error {
+	client, spec, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	s, err := daemon.Forward.Open(ctx, client, spec, route)
+	if err != nil {
+		return err
+	}
+	var address string
+	if err := s.Expect(&address); err != nil {
+		return err
+	}
+	a.clearProgress()
+	if a.json {
+		err = printJSON(map[string]any{"address": address, "port": route.Remote})
+	} else {
+		_, err = fmt.Printf("%s -> port %d in the sandbox\n", address, route.Remote)
+	}
+	if err != nil {
+		return err
+	}
+	return s.Expect(&wire.None{})
+}

@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/runner/forward"
+)
+
+// Forward listens on the host for as long as its stream is open. Its one message is the address.
+var Forward = StreamOp[forward.Route]("forward")
+
+func init() {
+	features = append(features, func(d *daemon) hooks {
+		Forward.handle(d, serveForward)
+		return hooks{}
+	})
+}
+
+func serveForward(ctx context.Context, c *call, route forward.Route, s *wire.Stream) error {
+	if !c.spec.Sandboxed {
+		return fault.WithFix(errors.New("this session has no sandbox to forward from: its commands run on this machine"),
+			"connect to port %d directly, or name a sandbox with --backend", route.Remote)
+	}
+	listener, err := forward.Listen(route.Local)
+	if err != nil {
+		return fault.WithFix(fmt.Errorf("cannot take port %d on this machine: %w", route.Local, err),
+			"give another as LOCAL:%[1]d, or 0:%[1]d for any free one", route.Remote)
+	}
+	defer listener.Close()
+	sb, err := c.enter(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.Send(listener.Addr().String()); err != nil {
+		return err
+	}
+	dial := func(ctx context.Context) (*wire.Stream, error) {
+		if err := sb.Connect(ctx, c); err != nil { // the sandbox may have stopped since
+			return nil, err
+		}
+		return forward.Dial(ctx, sb.Conn, route.Remote)
+	}
+	notices := rate.Sometimes{Interval: 5 * time.Second} // a page that reloads itself would fill the screen
+	return forward.Relay(ctx, listener, dial, func(err error) { notices.Do(func() { c.Notice(err.Error()) }) })
+}

@@ -1,0 +1,103 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+)
+
+// MaxConnections is how many one listener carries at once. It also ends the loop that a port makes
+// when it is forwarded to itself, as with an SSH target that is this machine.
+const MaxConnections = 2048
+
+// A Route leads from a port on the host to one in the sandbox. A Local of 0 is any free port.
+type Route struct{ Local, Remote uint16 }
+
+// ParseRoute reads [LOCAL:]PORT.
+func ParseRoute(text string) (Route, error) {
+	localText, remoteText, both := strings.Cut(text, ":")
+	if !both {
+		remoteText = localText
+	}
+	local, localErr := strconv.ParseUint(localText, 10, 16)
+	remote, remoteErr := strconv.ParseUint(remoteText, 10, 16)
+	if localErr != nil || remoteErr != nil || remote == 0 {
+		return Route{}, fault.WithFix(fmt.Errorf("%q is not [LOCAL:]PORT", text),
+			"give ports from 1 to 65535, as in 3000 or 8080:3000, or 0:3000 for any free one; both ends are always on loopback")
+	}
+	return Route{uint16(local), uint16(remote)}, nil
+}
+
+// Listen takes a port on this machine's loopback.
+func Listen(port uint16) (*net.TCPListener, error) {
+	return net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback(), port)))
+}
+
+// Relay joins each connection to a stream from dial, until ctx ends. Then it closes them all, and
+// listener. failed is told of each connection that could not be carried.
+func Relay(ctx context.Context, listener *net.TCPListener, dial func(context.Context) (*wire.Stream, error), failed func(error)) error {
+	var carried sync.WaitGroup
+	defer carried.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { listener.Close() })
+	places := make(chan struct{}, MaxConnections)
+	for {
+		conn, err := listener.AcceptTCP()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return context.Cause(ctx)
+		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+			failed(err)
+			time.Sleep(100 * time.Millisecond)
+			continue
+		case err != nil:
+			return err
+		}
+		select {
+		case places <- struct{}{}:
+			carried.Go(func() {
+				defer func() { <-places }()
+				if err := carry(ctx, conn, dial); err != nil && ctx.Err() == nil {
+					failed(err)
+				}
+			})
+		default:
+			reset(conn)
+			failed(fmt.Errorf("refused a connection, as %d are open: is the port forwarded to itself?", MaxConnections))
+		}
+	}
+}
+
+func carry(ctx context.Context, conn *net.TCPConn, dial func(context.Context) (*wire.Stream, error)) error {
+	defer context.AfterFunc(ctx, func() { reset(conn) })() // a client that does not read holds up a write
+	s, err := dial(ctx)
+	if err != nil {
+		reset(conn)
+		return err
+	}
+	defer s.Close()
+	// A client or server that hangs up rudely is no news.
+	if err := join(s.Context(ctx), conn, s); fault.CodeOf(err) != "" {
+		return err
+	}
+	return nil
+}
+
+// reset closes conn in such a way that its peer reads an error.
+func reset(conn Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // fails only if it is closed already
+	}
+	conn.Close()
+}
