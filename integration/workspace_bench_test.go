@@ -11,7 +11,7 @@ import (
 
 // rsyncTo returns the peer's way to copy a file or a tree to the SSH host, over a warm connection.
 func rsyncTo(e *harness.Env, source string, flags ...string) func() {
-	args := append(flags, "-a", "-e", "ssh -F "+e.PeerConfig(true), source, sshd.Alias+":"+e.Server.Home+"/")
+	args := append([]string{"-a", "-e", "ssh -F " + e.PeerConfig(true), source, sshd.Alias + ":" + e.Server.Home + "/"}, flags...)
 	return harness.IfInstalled(func() { e.Succeed(e.Program("rsync", args...)) }, "rsync")
 }
 

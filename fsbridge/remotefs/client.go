@@ -14,11 +14,12 @@ import (
 
 // Open returns the tree at dir, an absolute path in the sandbox. It sends nothing, so a missing dir
 // shows as ENOENT from each operation.
-func Open(conn wire.Conn, dir string) fsbridge.FS { return tree{conn, dir} }
+func Open(conn wire.Conn, dir string) fsbridge.FS { return tree{conn, dir, MaxListingBytes} }
 
 type tree struct {
-	conn wire.Conn
-	dir  string
+	conn            wire.Conn
+	dir             string
+	maxListingBytes int
 }
 
 var none wire.None
@@ -113,8 +114,8 @@ func (t tree) List(ctx context.Context, dir fsbridge.Path) ([]fsbridge.Entry, er
 			}
 			size, previous = size+entryBytes+len(entry.Name)+len(entry.Info.Target), entry.Name
 		}
-		if size > MaxListingBytes {
-			return nil, fmt.Errorf("the listing of %q is over %d MiB: %w", dir, MaxListingBytes>>20, syscall.EOVERFLOW)
+		if size > t.maxListingBytes {
+			return nil, fmt.Errorf("the listing of %q is over %d MiB: %w", dir, t.maxListingBytes>>20, syscall.EOVERFLOW)
 		}
 		entries = append(entries, page...)
 	}

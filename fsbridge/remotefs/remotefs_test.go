@@ -144,7 +144,7 @@ func TestALyingGuestIsRefused(t *testing.T) {
 		}
 		return err
 	})
-	tree := Open(connect(t, router), "/w")
+	tree := tree{connect(t, router), "/w", 8 << 20}
 	for name := range lies {
 		if _, err := tree.List(t.Context(), fsbridge.Path(name)); !errors.Is(err, syscall.EIO) {
 			t.Errorf("List with %s: %v", name, err)
