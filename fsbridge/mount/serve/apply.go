@@ -189,8 +189,7 @@ func (s *session) apply(ctx context.Context, op *protocol.Op, changes *changeSet
 	case protocol.Open:
 		return s.open(ctx, op, changes)
 	case protocol.Pin:
-		s.pin(ctx, op)
-		return nil
+		return s.pin(ctx, op)
 	case protocol.Close:
 		s.handles.close(op.Handle)
 		return nil
@@ -277,19 +276,24 @@ func (s *session) finishMode(ctx context.Context, op *protocol.Op) error {
 	return nil // it exists; a file system without modes is no reason to refuse its content
 }
 
-func (s *session) pin(ctx context.Context, op *protocol.Op) {
+func (s *session) pin(ctx context.Context, op *protocol.Op) error {
 	if s.handles.find(op.Handle, 0, 0) != nil {
-		return
+		return nil
 	}
 	file, err := s.tree.Open(ctx, op.Path, fsbridge.Read, 0)
 	if err != nil {
-		return // a read will say so
+		return err
 	}
-	if info, err := file.Stat(ctx); err != nil || op.Inode != 0 && info.Inode != op.Inode {
+	info, err := file.Stat(ctx)
+	if err == nil && op.Inode != 0 && info.Inode != op.Inode {
+		err = syscall.ESTALE
+	}
+	if err != nil {
 		file.Close()
-		return
+		return err
 	}
 	s.handles.add(op.Handle, file, fsbridge.Read)
+	return nil
 }
 
 func (s *session) write(ctx context.Context, op *protocol.Op, changes *changeSet) error {

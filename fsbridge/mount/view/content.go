@@ -22,11 +22,12 @@ type file struct {
 	users   int // handles
 	writers int
 
-	handle  uint64 // under which the guest may hold it
-	pinned  bool   // the guest holds it, or will by op pinSeq
-	pinSeq  uint64
-	writing bool  // for writing
-	refused error // of a write
+	handle    uint64 // under which the guest may hold it
+	pinned    bool   // the guest holds it, or will by op pinSeq
+	pinSeq    uint64
+	pinFailed bool
+	writing   bool  // for writing
+	refused   error // of a write
 
 	stamped   time.Time // since when its stamp has been known
 	disguised bool      // the kernel's pages may hold what a guard showed
@@ -91,9 +92,9 @@ func blockCount(size int64) int64 { return size/blockBytes + min(size%blockBytes
 // blockLength is how long block number index is in a file of the given size.
 func blockLength(size, index int64) int { return int(max(0, min(size-index*blockBytes, blockBytes))) }
 
-// complete reports whether a file is small, and all here.
+// complete reports whether all of a file is here.
 func (v *View) complete(n *node) bool {
-	if n.info.Size > protocol.MaxReadBytes {
+	if int64(len(n.file.blocks)) < blockCount(n.info.Size) {
 		return false
 	}
 	for index := range blockCount(n.info.Size) {

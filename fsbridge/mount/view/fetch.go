@@ -107,7 +107,10 @@ func (v *View) fetchHead(f *feed, n *node) *fetch {
 	}
 	v.handleOf(n)
 	ft := v.newFetch(f, n, 0, count)
-	ft.request.Keep = true
+	if ft.request.Keep = true; len(n.names) == 0 {
+		// The kernel found n just before it was replaced, and may well lose the same race again.
+		ft.request.Path = n.lostPath
+	}
 	v.fetchNow(ft)
 	return ft
 }
@@ -233,7 +236,7 @@ func (v *View) land(ft *fetch, reply *protocol.ReadReply) {
 	ft.usable, ft.err = v.judge(ft, reply)
 	if ft.request.Keep && reply.Held {
 		if ft.usable && f.handle == ft.request.Handle {
-			f.pinned = true
+			f.pinned, f.pinFailed = true, false
 		} else if f.handle != ft.request.Handle || !f.pinned {
 			v.closeInGuest(n, ft.request.Handle, fsbridge.Root)
 			if f.handle == ft.request.Handle {
@@ -261,6 +264,9 @@ func (v *View) judge(ft *fetch, reply *protocol.ReadReply) (usable bool, err err
 	n, f := ft.node, ft.node.file
 	p, _, named := n.locate()
 	moved := p != ft.request.Path
+	if ft.request.Keep && f.users > 0 && !named {
+		return false, syscall.ESTALE
+	}
 	if n.dirty != ft.dirty && (moved || reply.Size < ft.request.Size && reply.Info.Size != n.info.Size) {
 		return false, nil // the user's own change overtook it
 	}
@@ -280,11 +286,13 @@ func (v *View) judge(ft *fetch, reply *protocol.ReadReply) (usable bool, err err
 		// way an open always finds one whole version, however often the sandbox replaces it.
 		v.unindex(n)
 		v.update(n, &reply.Info, true)
-		if named {
+		if v.unindex(n); named || reply.Held {
 			v.index(n)
 		}
 		ft.register()
 		return true, nil
+	case ft.request.Keep && !sameFile && err == nil && f.version != ft.version:
+		return false, nil
 	case !sameFile:
 		if dir := n.parent(); dir != nil {
 			dir.dir.listed = false

@@ -27,6 +27,9 @@ type node struct {
 	dir     *directory
 	file    *file // of a regular file that has been used
 
+	// lostPath is where the sandbox has put another file in its place.
+	lostPath fsbridge.Path
+
 	queued  staleness  // what the kernel is about to be told
 	stale   int32      // notices that the kernel has not yet taken
 	role    guard.Role // that it played under a name that it has lost

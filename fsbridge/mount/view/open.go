@@ -111,11 +111,15 @@ func (v *View) opened(h *handle) Opened {
 func (v *View) openForReading(c Caller, n *node) error {
 	f := n.file
 	for try := 0; !f.pinned && !v.complete(n); try++ {
-		if len(n.names) == 0 {
+		if len(n.names) == 0 && n.lostPath == fsbridge.Root {
 			return syscall.ESTALE // the kernel then looks the name up again
 		}
+		if try == maxTries {
+			return errRestless
+		}
 		first := f.fetching(0)
-		if try == 3 || first == nil && v.options.Cache.Has(f.blocks[0]) {
+		// A file that has been left alone is not likely to go in the time that a pin takes.
+		if first == nil && len(n.names) > 0 && !f.unsettled && v.options.Cache.Has(f.blocks[0]) {
 			v.pin(n)
 			return nil
 		}
@@ -166,6 +170,9 @@ func (v *View) openForWriting(c Caller, n *node, flags fsbridge.OpenFlags) error
 	o, err := v.submit(request, n)
 	if err != nil {
 		return err
+	}
+	if !f.pinned {
+		f.pinSeq, f.pinFailed = o.Op.Seq, false
 	}
 	if f.pinned, f.writing = true, true; f.writers == 0 {
 		f.refused = nil
@@ -309,8 +316,13 @@ func (v *View) pin(n *node) {
 	}
 	request := protocol.Op{Kind: protocol.Pin, Handle: v.handleOf(n), Path: p, Inode: n.info.Inode}
 	if o, err := v.submit(request, n); err == nil {
-		f.pinned, f.pinSeq = true, o.Op.Seq
+		f.pinned, f.pinSeq, f.pinFailed = true, o.Op.Seq, false
 	}
+}
+
+// held reports whether the guest is known to hold n, so that no other file can have its inode number.
+func (v *View) held(n *node) bool {
+	return n.file != nil && n.file.pinned && !n.file.pinFailed && n.file.pinSeq <= v.spool.Acked()
 }
 
 // pinOpenFiles pins the files that have been open for a while. Those that are read from the cache

@@ -91,6 +91,9 @@ func (n *node) is(info *fsbridge.Info) bool {
 // vacate frees a name unless it still belongs to the file that info describes.
 func (v *View) vacate(at name, info *fsbridge.Info) {
 	if n := at.node(); n != nil && !n.is(info) {
+		if info != nil && info.Mode.IsRegular() && n.lookups > 0 && !n.mayHaveRole() {
+			n.lostPath, _ = at.path()
+		}
 		v.evict(at)
 		if n.dir == nil && n.info.Links > 0 {
 			n.info.Links--
@@ -154,7 +157,7 @@ func (v *View) occupy(at name, info *fsbridge.Info) (n *node, isNew bool) {
 	}
 	// An inode number alone proves nothing: a deleted file's is soon given out again.
 	n = v.byIdentity[identityOf(info)]
-	if n == nil || !n.is(info) || len(n.names) > 0 && info.Links < 2 {
+	if n == nil || !n.is(info) || !v.held(n) && (len(n.names) == 0 || info.Links < 2) {
 		n, isNew = v.newNode(*info), true
 	}
 	v.attach(at, n)

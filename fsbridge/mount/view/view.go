@@ -155,6 +155,8 @@ type Status struct {
 	PendingBytes int64
 	// Refused describes the refused writes that have not been reported yet.
 	Refused []string
+	// Entries counts the names in memory.
+	Entries int
 }
 
 // Status does not wait.
@@ -162,7 +164,7 @@ func (v *View) Status() Status {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	silent := !v.awaiting.IsZero() && time.Since(v.awaiting) > 4*pingAfter
-	return Status{v.connected() && !silent, v.unsentChanges(), v.pendingBytes, v.refusals.lines}
+	return Status{v.connected() && !silent, v.unsentChanges(), v.pendingBytes, v.refusals.lines, v.entries}
 }
 
 // Seal makes all further calls of the user fail, so that the spool can only shrink.
