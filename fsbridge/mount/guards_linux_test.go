@@ -13,12 +13,12 @@ func TestLinksNeverLeadOut(t *testing.T) {
 	r := newRig(t, inSandbox(`echo secret >../secret; mkdir -p d/e; echo inside >d/f
 		ln -s $OUTSIDE/secret absolute; ln -s ../secret relative; ln -s ../../.. d/e/up
 		ln -s . self; ln -s self/../secret chain; ln -s .. d/top; ln -s d/top/../secret chain2; ln -s $PWD/../secret sneaky
-		ln -s ../../secret d/e/deep; ln d/e/deep twin
+		ln -s ../../secret d/e/deep; ln -s ../secret d/near; ln d/near twin
 		ln -s $PWD/d/f ok1; ln -s ../f d/e/ok2; ln -s d/e into; ln -s into/../f ok3`))
 	const leaks = `for l in absolute relative d/e/up/secret chain chain2 sneaky twin d/e/deep; do cat $l 2>/dev/null || true; done`
 	r.equal(r.run(leaks), strings.TrimSpace(strings.Repeat("secret\n", 7)))
 	r.equal(r.sh(leaks), "")
-	r.equal(r.sh("cat ok1 d/e/ok2 ok3; find . -type l | wc -l"), "inside\ninside\ninside\n14")
+	r.equal(r.sh("cat ok1 d/e/ok2 ok3; find . -type l | wc -l"), "inside\ninside\ninside\n15")
 	// A link that was harmless where it was must be judged again when it moves.
 	r.equal(r.sh("readlink d/e/deep; mv d/e e; cat e/deep 2>/dev/null || true"), "../../secret")
 

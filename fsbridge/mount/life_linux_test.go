@@ -46,7 +46,7 @@ func TestAWaitingCallCanBeInterrupted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(r *rig) { r.options.Patience = time.Hour })
 	r.link.Stall()
-	for i, signal := range []os.Signal{syscall.SIGINT, syscall.SIGKILL} {
+	for i, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		cmd := r.command(r.mnt, fmt.Sprint("exec mkdir d", i))
 		r.check(cmd.Start())
 		r.eventually("the call waits", func() bool { return r.view.Status().Pending > i })
@@ -88,7 +88,7 @@ func TestAGuestThatDiesAfterAStepDoesNotRepeatIt(t *testing.T) {
 		for name, guest := range map[string]setup{"watched": distant, "plain": plain} {
 			t.Run(step+" "+name, func(t *testing.T) {
 				t.Parallel()
-				r := newRig(t, guest, inSandbox("echo first >a; touch c"))
+				r := newRig(t, guest, inSandbox("echo first >a; touch b c z"))
 				var died atomic.Bool
 				r.trees.after.Store(new(func(name string) error {
 					if name == step && died.CompareAndSwap(false, true) {
@@ -109,7 +109,7 @@ func TestAGuestThatDiesAfterAStepDoesNotRepeatIt(t *testing.T) {
 // F4: what was closed is not lost with the daemon, and what had arrived is not repeated.
 func TestTheSpoolOutlivesTheMount(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, far, inSandbox("echo first >a; touch c"))
+	r := newRig(t, far, inSandbox("echo first >a; touch b c z"))
 	r.sh("cat a")
 	r.trees.after.Store(new(func(step string) error {
 		if step == "rename a" {
@@ -135,7 +135,7 @@ func TestTheSpoolOutlivesTheMount(t *testing.T) {
 // F4: a refused write is kept and reported, and does not take a good file with it.
 func TestRefusedWrites(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, inSandbox("echo good >f; echo precious >doc"))
+	r := newRig(t, inSandbox("echo good >f; echo precious >doc; touch doc.bak"))
 	r.refuse("write tmp", syscall.ENOSPC)
 	r.link.Stall()
 	r.sh("echo better >tmp; mv tmp f")

@@ -127,6 +127,7 @@ func (r *rig) Open(ctx context.Context, method string) (*wire.Stream, error) {
 
 func (r *rig) start() {
 	r.Helper()
+	r.mux = nil
 	var err error
 	r.options.Cache, err = blocks.Open(r.dir+"/cache", 256<<20)
 	r.check(err)

@@ -48,6 +48,8 @@ type Report struct {
 	// Owner, in the first report, is the user as whom the guest writes.
 	Owner    uint32    `cbor:",omitempty"`
 	Refusals []Refusal `cbor:",omitempty"`
+	// Space comes unasked where it is cheap, since find, grep and rm all start with a statfs.
+	Space *fsbridge.Space `cbor:",omitempty"`
 	// Unwatched are trees for which no more changes will be reported until they are listed again.
 	Unwatched []fsbridge.Path `cbor:",omitempty"`
 	States    []State         `cbor:",omitempty"`
@@ -67,6 +69,8 @@ type State struct {
 	Info *fsbridge.Info // nil if nothing is
 	// Foreign means that somebody other than this mount may have changed it.
 	Foreign bool
+	// Replaced means that they may have put another file there, which can have the same inode number.
+	Replaced bool
 	// Known says that the guest read the whole file. Data then holds it if it is Foreign, which
 	// saves the host a round trip; else Sum is its [Checksum], which exposes a foreign write that
 	// hid among the mount's own.

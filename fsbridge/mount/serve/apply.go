@@ -59,12 +59,12 @@ func (s *session) applySome(ctx context.Context, ops []*protocol.Op) ([]*protoco
 		for s.ledger.Done < op.Seq {
 			s.ledger.finish(&protocol.Op{Seq: s.ledger.Done + 1, Saw: op.Saw, Kind: op.Kind}, refusal)
 		}
-		changes.touch(op, refusal != nil)
+		// Looking after each op leaves a foreign change only that op's own duration to hide in.
+		if err := s.drain(ctx, changes, changes.touch(op, refusal != nil)); err != nil {
+			return nil, errors.Join(err, s.ledger.save(ctx))
+		}
 	}
 	if err := s.ledger.save(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.drain(ctx, changes); err != nil {
 		return nil, err
 	}
 	defer s.applied.advance(s.ledger.Done)
@@ -138,7 +138,7 @@ func (s *session) applyOnce(ctx context.Context, op *protocol.Op, changes *chang
 	}
 	if before := s.ledger.doubt; before != nil {
 		if op.Kind == protocol.Write {
-			return s.resumeAppend(ctx, op, before.Size, changes)
+			return s.resumeAppend(ctx, op, before.Size)
 		}
 		if before.Exists != now.Exists || before.Inode != now.Inode {
 			return s.finishMode(ctx, op)
@@ -167,7 +167,7 @@ func (s *session) subject(ctx context.Context, op *protocol.Op) (fsbridge.Info, 
 }
 
 // resumeAppend adds what is missing of an append that began when the file had the given size.
-func (s *session) resumeAppend(ctx context.Context, op *protocol.Op, size int64, changes *changeSet) error {
+func (s *session) resumeAppend(ctx context.Context, op *protocol.Op, size int64) error {
 	file, err := s.writer(ctx, op, fsbridge.Write|fsbridge.Append)
 	if err != nil {
 		return err
@@ -181,7 +181,7 @@ func (s *session) resumeAppend(ctx context.Context, op *protocol.Op, size int64,
 		return nil
 	}
 	op.Data = bytes.TrimPrefix(op.Data, tail)
-	return s.apply(ctx, op, changes)
+	return s.write(ctx, op)
 }
 
 func (s *session) apply(ctx context.Context, op *protocol.Op, changes *changeSet) error {
@@ -194,7 +194,7 @@ func (s *session) apply(ctx context.Context, op *protocol.Op, changes *changeSet
 		s.handles.close(op.Handle)
 		return nil
 	case protocol.Write:
-		return s.write(ctx, op, changes)
+		return s.write(ctx, op)
 	case protocol.SetAttr:
 		return s.setAttr(ctx, op)
 	case protocol.Sync:
@@ -296,38 +296,12 @@ func (s *session) pin(ctx context.Context, op *protocol.Op) error {
 	return nil
 }
 
-func (s *session) write(ctx context.Context, op *protocol.Op, changes *changeSet) error {
+func (s *session) write(ctx context.Context, op *protocol.Op) error {
 	file, err := s.writer(ctx, op, fsbridge.Write|fsbridge.Append)
 	if err != nil {
 		return err
 	}
-	if s.watcher == nil {
-		return file.WriteAt(ctx, op.Data, op.Offset)
-	}
-	// The event of a foreign write between two of ours would pass for our echo.
-	if last := file.written; last != nil {
-		if now, err := file.Stat(ctx); err != nil || now.Size != last.Size || now.ModTime != last.ModTime {
-			changes.foreign[op.Path] = true
-		}
-	}
-	if err := file.WriteAt(ctx, op.Data, op.Offset); err != nil {
-		return err
-	}
-	s.noteWritten(ctx, op.Handle, file)
-	return nil
-}
-
-// noteWritten remembers the state of a file that we have just changed through one of its handle's files.
-func (s *session) noteWritten(ctx context.Context, handle uint64, file *heldFile) {
-	var written *fsbridge.Info
-	if info, err := file.Stat(ctx); err == nil {
-		written = &info
-	}
-	for _, flags := range []fsbridge.OpenFlags{fsbridge.Write, fsbridge.Write | fsbridge.Append} {
-		if held := s.handles.find(handle, fsbridge.Write|fsbridge.Append, flags); held != nil {
-			held.written = written
-		}
-	}
+	return file.WriteAt(ctx, op.Data, op.Offset)
 }
 
 func (s *session) setAttr(ctx context.Context, op *protocol.Op) error {
@@ -343,9 +317,6 @@ func (s *session) setAttr(ctx context.Context, op *protocol.Op) error {
 	}
 	switch {
 	case file != nil:
-		if s.watcher != nil {
-			defer s.noteWritten(ctx, op.Handle, file)
-		}
 		return file.SetAttr(ctx, *op.Attr)
 	case op.Path == fsbridge.Root:
 		return syscall.ESTALE

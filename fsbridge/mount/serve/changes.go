@@ -20,17 +20,18 @@ const (
 
 // A changeSet collects the paths that the next report describes.
 type changeSet struct {
-	own, foreign map[fsbridge.Path]bool
-	unwatched    []fsbridge.Path
+	own, foreign, replaced map[fsbridge.Path]bool
+	unwatched              []fsbridge.Path
 }
 
 func newChangeSet() *changeSet {
-	return &changeSet{own: map[fsbridge.Path]bool{}, foreign: map[fsbridge.Path]bool{}}
+	return &changeSet{own: map[fsbridge.Path]bool{}, foreign: map[fsbridge.Path]bool{}, replaced: map[fsbridge.Path]bool{}}
 }
 
-func (c *changeSet) touch(op *protocol.Op, refused bool) {
+// touch adds the paths that op may have changed, and returns them.
+func (c *changeSet) touch(op *protocol.Op, refused bool) []fsbridge.Path {
 	if op.Kind == protocol.Pin || op.Kind == protocol.Sync {
-		return
+		return nil
 	}
 	paths := op.Paths()
 	suspect := refused || slices.ContainsFunc(paths, func(p fsbridge.Path) bool { return c.foreign[p] })
@@ -40,19 +41,27 @@ func (c *changeSet) touch(op *protocol.Op, refused bool) {
 			c.foreign[p] = true
 		}
 	}
+	switch {
+	case refused:
+	case op.Kind == protocol.Rename:
+		c.replaced[op.Path], c.replaced[op.To] = c.replaced[op.To], c.replaced[op.Path]
+	case op.Kind == protocol.Mkdir, op.Flags&fsbridge.Exclusive != 0:
+		delete(c.replaced, op.Path)
+	}
+	return paths
 }
 
 // reportChanges tells the host what others have changed, if anything.
 func (s *session) reportChanges(ctx context.Context) error {
 	changes := newChangeSet()
-	if err := s.drain(ctx, changes); err != nil || len(changes.foreign)+len(changes.unwatched) == 0 {
+	if err := s.drain(ctx, changes, nil); err != nil || len(changes.foreign)+len(changes.unwatched) == 0 {
 		return err
 	}
 	return s.report(ctx, changes, nil)
 }
 
-// drain adds the watcher's events to changes.
-func (s *session) drain(ctx context.Context, changes *changeSet) error {
+// drain adds the watcher's events to changes, but for the echo of what we have just done.
+func (s *session) drain(ctx context.Context, changes *changeSet, echo []fsbridge.Path) error {
 	if s.watcher == nil {
 		return nil
 	}
@@ -63,17 +72,15 @@ func (s *session) drain(ctx context.Context, changes *changeSet) error {
 		return s.checkRoot(ctx)
 	}
 	for _, p := range events.Paths {
-		if changes.own[p] {
+		if !slices.Contains(echo, p) {
+			changes.foreign[p] = true
+		}
+	}
+	for _, p := range events.Replaced {
+		if slices.Contains(echo, p) {
 			continue
 		}
-		if p == fsbridge.Root {
-			changes.own[p] = true // its attributes changed; had it been replaced, all would be lost
-			continue
-		}
-		changes.foreign[p] = true
-		// An event does not say whether a directory was touched, or replaced by one that has the
-		// same inode number and no watch.
-		if s.forget(p) {
+		if changes.replaced[p] = true; s.forget(p) {
 			changes.unwatched = append(changes.unwatched, p)
 		}
 	}
@@ -127,8 +134,9 @@ func (s *session) report(ctx context.Context, changes *changeSet, refusals []pro
 	states, errs := make([]protocol.State, len(paths)), make([]error, len(paths))
 	s.each(len(paths), func(i int) {
 		states[i], errs[i] = s.describe(ctx, paths[i], changes.foreign[paths[i]])
+		states[i].Replaced = changes.replaced[paths[i]]
 	})
-	report := &protocol.Report{Refusals: refusals, Unwatched: changes.unwatched}
+	report := &protocol.Report{Refusals: refusals, Unwatched: changes.unwatched, Space: s.newSpace(ctx)}
 	for i, state := range states {
 		switch {
 		case cutOff(ctx, errs[i]):

@@ -23,8 +23,6 @@ type handles struct {
 type heldFile struct {
 	fsbridge.File
 	flags fsbridge.OpenFlags
-	// written is the file as our last write left it. Only steps use it.
-	written *fsbridge.Info
 }
 
 // find returns the newest file of a handle whose flags, of those in mask, are as wanted.

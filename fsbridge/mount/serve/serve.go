@@ -3,7 +3,7 @@
 //
 // One lock makes each of these a step of its own: a batch of ops, a wave of listings, a report of
 // changes. Each step ends in a report, so the reports tell one consistent history. Events that
-// arrive during a batch for the paths that it touched are the mount's own echo.
+// arrive during an op for the paths that it names are the mount's own echo.
 package serve
 
 import (
@@ -116,6 +116,7 @@ type session struct {
 	broken  map[fsbridge.Path]breakage
 	reports uint64
 	pushed  allowance
+	space   fsbridge.Space // as last reported
 }
 
 func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, stream *wire.Stream) error {
@@ -152,7 +153,7 @@ func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, strea
 	}()
 	s.applied.advance(s.ledger.Done)
 	err = s.step(func() error {
-		return s.send(&protocol.Report{Owner: s.ledger.owner, Refusals: s.ledger.Refusals})
+		return s.send(&protocol.Report{Owner: s.ledger.owner, Refusals: s.ledger.Refusals, Space: s.newSpace(ctx)})
 	})
 	if err != nil {
 		return err
@@ -182,6 +183,19 @@ func (s *session) send(report *protocol.Report) error {
 	report.Applied = s.ledger.Done
 	s.reports++
 	return s.stream.Send(report)
+}
+
+// newSpace returns the free space if that is news, and costs no round trip to learn.
+func (s *session) newSpace(ctx context.Context) *fsbridge.Space {
+	if s.watcher == nil {
+		return nil
+	}
+	space, err := s.tree.Space(ctx)
+	if err != nil || space == s.space {
+		return nil
+	}
+	s.space = space
+	return &space
 }
 
 // receive applies ops in batches of whatever has arrived.
@@ -247,7 +261,14 @@ func (s *session) Flush(ctx context.Context) (seq uint64, err error) {
 	err = s.step(func() error {
 		defer func() { seq = s.reports }()
 		// The call that flushes may be cancelled; the feed must not fail with it.
-		return s.reportChanges(context.WithoutCancel(ctx))
+		ctx := context.WithoutCancel(ctx)
+		if err := s.reportChanges(ctx); err != nil {
+			return err
+		}
+		if space := s.newSpace(ctx); space != nil {
+			return s.send(&protocol.Report{Space: space})
+		}
+		return nil
 	})
 	return seq, err
 }

@@ -45,6 +45,7 @@ type feed struct {
 	space      fsbridge.Space
 	spaceAt    time.Time
 	spaceTurn  uint64
+	spaceComes bool // with reports
 }
 
 func (v *View) connected() bool {
@@ -77,7 +78,6 @@ func (v *View) keepConnected() {
 	for pause := minRetryTime; ; pause = min(2*pause, maxRetryTime) {
 		f := &feed{name: rand.Text(), ahead: make(chan *fetch, maxAheadCount)}
 		f.ctx, f.cancel = context.WithCancelCause(v.ctx)
-		start := time.Now()
 		f.cancel(v.follow(f))
 
 		v.mu.Lock()
@@ -92,7 +92,7 @@ func (v *View) keepConnected() {
 		v.mu.Unlock()
 		f.calls.Wait()
 
-		if time.Since(start) > maxRetryTime {
+		if f.reports > 1 { // it got beyond the greeting
 			pause = minRetryTime
 		}
 		if errors.Is(context.Cause(f.ctx), wire.ErrGone) {
@@ -137,6 +137,9 @@ func (v *View) receive(f *feed, report *protocol.Report) error {
 	}
 	if err := v.absorb(f, report); err != nil {
 		return err
+	}
+	if report.Space != nil {
+		f.space, f.spaceAt, f.spaceComes = *report.Space, time.Now(), true
 	}
 	if f.reports++; f.reports == 1 {
 		v.feed, v.feedErr, v.owner, f.sent = f, nil, report.Owner, report.Applied

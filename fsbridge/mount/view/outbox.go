@@ -194,6 +194,9 @@ func (v *View) takeBack(o *op) {
 	if f := o.node.file; f != nil && o.Op.Seq == f.pinSeq {
 		f.pinFailed = true
 	}
+	if o.Op.Kind == protocol.Mkdir {
+		v.expire(o.node) // what is there is the sandbox's, and not empty
+	}
 	if o.Op.Kind == protocol.Rename && o.Op.How != fsbridge.Exchange {
 		// Moving it back keeps it the same node, for whoever has it open or works in it.
 		if from, to := o.names[0], o.names[1]; to.node() == o.node && from.node() == nil && !from.pending() && !from.dir.within(o.node) && from.dir.within(v.root) {

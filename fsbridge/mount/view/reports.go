@@ -25,7 +25,7 @@ func (v *View) absorb(f *feed, report *protocol.Report) error {
 	// Names are freed first, so that a file that has moved is not taken for one with two names.
 	for _, state := range report.States {
 		if at, ok := v.reported(state.Path); ok {
-			v.vacate(at, state.Info)
+			v.vacate(at, state.Info, state.Replaced)
 		}
 	}
 	for i := range report.States {
@@ -89,8 +89,8 @@ func (n *node) is(info *fsbridge.Info) bool {
 }
 
 // vacate frees a name unless it still belongs to the file that info describes.
-func (v *View) vacate(at name, info *fsbridge.Info) {
-	if n := at.node(); n != nil && !n.is(info) {
+func (v *View) vacate(at name, info *fsbridge.Info, replaced bool) {
+	if n := at.node(); n != nil && (replaced || !n.is(info) || v.belongsToAnother(n, info)) {
 		if info != nil && info.Mode.IsRegular() && n.lookups > 0 && !n.mayHaveRole() {
 			n.lostPath, _ = at.path()
 		}
@@ -100,6 +100,12 @@ func (v *View) vacate(at name, info *fsbridge.Info) {
 			v.noticeNode(n, staleAttr)
 		}
 	}
+}
+
+// belongsToAnother reports whether n, which the user meant to make, has turned out to be a further
+// name of a file that we know.
+func (v *View) belongsToAnother(n *node, info *fsbridge.Info) bool {
+	return n.info.Inode == 0 && info.Links > 1 && v.byIdentity[identityOf(info)] != nil
 }
 
 func (v *View) absorbState(state *protocol.State) {
@@ -119,15 +125,12 @@ func (v *View) absorbState(state *protocol.State) {
 	if state.Foreign {
 		at.dir.dir.made = time.Time{}
 	}
-	if v.vacate(at, state.Info); state.Info == nil {
+	if v.vacate(at, state.Info, false); state.Info == nil {
 		return
 	}
 	n, isNew := v.occupy(at, state.Info)
 	if !isNew {
 		v.update(n, state.Info, state.Foreign || v.contradicts(n, state))
-	}
-	if !isNew && state.Foreign && n.dir != nil {
-		v.expire(n) // it may be the sandbox's, in the place of one that the user meant to make
 	}
 	if state.Known && state.Foreign && n.info.Mode.IsRegular() && v.clean(n) {
 		v.takePushed(n, state.Data)
@@ -306,7 +309,7 @@ func (v *View) merge(dir *node, entries []fsbridge.Entry) {
 		}
 		for text := range d.children {
 			if at := (name{dir, text}); !at.pending() {
-				v.vacate(at, infos[text])
+				v.vacate(at, infos[text], false)
 			}
 		}
 	}
@@ -315,7 +318,7 @@ func (v *View) merge(dir *node, entries []fsbridge.Entry) {
 		if at.pending() {
 			continue
 		}
-		v.vacate(at, info) // a name may be there twice
+		v.vacate(at, info, false) // a name may be there twice
 		if n, isNew := v.occupy(at, info); !isNew {
 			v.update(n, info, stampOf(info) != n.stamp || !d.live() && v.mayHaveChanged(n))
 		}

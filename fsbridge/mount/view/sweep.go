@@ -10,9 +10,11 @@ import (
 
 // sweep forgets the listings that were used longest ago, once there are too many names.
 func (v *View) sweep() {
-	if v.entries <= v.sweepAt || !v.connected() {
+	limit := v.options.MaxEntries
+	if v.entries <= limit || v.entries <= v.sweepAt && time.Now().Before(v.sweepAgain) || !v.connected() {
 		return
 	}
+	start := time.Now()
 	var idle []*node
 	v.root.visit(func(n *node) {
 		if n != v.root && n.dir != nil && len(n.dir.children) > 0 && v.dispensable(n) {
@@ -21,7 +23,6 @@ func (v *View) sweep() {
 	})
 	slices.SortFunc(idle, func(a, b *node) int { return a.dir.used.Compare(b.dir.used) })
 	var dropped []fsbridge.Path
-	limit := v.options.MaxEntries
 	for _, n := range idle {
 		if v.entries <= limit*3/4 {
 			break
@@ -42,7 +43,8 @@ func (v *View) sweep() {
 	for batch := range slices.Chunk(dropped, maxHints) {
 		v.startList(v.feed, nil, protocol.ListRequest{Drop: batch})
 	}
-	v.sweepAt = max(limit, v.entries+limit/8)
+	// A sweep looks at every name, so one that cannot get below the limit must not be repeated at once.
+	v.sweepAt, v.sweepAgain = v.entries+limit/8, time.Now().Add(100*time.Since(start))
 }
 
 // dispensable reports whether nothing depends on the entries of dir. A subdirectory that the kernel

@@ -80,7 +80,8 @@ type View struct {
 	known      map[uint64]*node // by id: those that the kernel holds
 	byIdentity map[identity]*node
 	entries    int
-	sweepAt    int
+	sweepAt    int       // the number of entries at which, or
+	sweepAgain time.Time // the time after which, the next sweep may run
 	lastID     uint64
 	handles    map[uint64]*handle
 	gitDirs    guard.GitDirs
@@ -104,7 +105,7 @@ func New(options Options) (*View, error) {
 	scope := sha256.Sum256([]byte(options.Sandbox))
 	v := &View{
 		options: options, places: guard.Places{Sandbox: options.Root, Mount: options.Dir}, scope: binary.BigEndian.Uint64(scope[:]),
-		byIdentity: map[identity]*node{}, handles: map[uint64]*handle{}, sweepAt: options.MaxEntries, lastID: RootID,
+		byIdentity: map[identity]*node{}, handles: map[uint64]*handle{}, lastID: RootID,
 		root: &node{id: RootID, number: RootID, lookups: 1, info: fsbridge.Info{Mode: fs.ModeDir | 0o755, Links: 2}, dir: newDirectory()},
 	}
 	v.known = map[uint64]*node{RootID: v.root}

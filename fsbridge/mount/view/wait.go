@@ -20,6 +20,8 @@ const (
 	pollTime = 50 * time.Millisecond
 	// tendTime is how often open files and the link are looked after.
 	tendTime = 200 * time.Millisecond
+	// spaceTime is how long the free space is believed that came with a report. Others use the disk too.
+	spaceTime = time.Minute
 	// maxTries bounds the repeats of a request that other changes keep overtaking.
 	maxTries = 16
 )
@@ -160,8 +162,7 @@ func (v *View) Space(c Caller) (fsbridge.Space, error) {
 	if err != nil {
 		return fsbridge.Space{}, err
 	}
-	// df asks every mount, and some programs ask for each directory that they visit.
-	if time.Since(f.spaceAt) < trustTime && f.spaceTurn == v.turn {
+	if age := time.Since(f.spaceAt); f.spaceComes && age < spaceTime || age < trustTime && f.spaceTurn == v.turn {
 		return f.space, nil
 	}
 	var answered bool
