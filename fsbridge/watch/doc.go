@@ -1,8 +1,7 @@
 // Package watch is the [fsbridge.Watcher] of a directory on this machine, for the daemon and the
-// guest alike. Only Linux has one: kqueue holds a descriptor for every file, so on macOS callers
-// scan.
+// guest alike. On macOS it is package hint, on fsnotify, which only says when to scan.
 //
-// It reads inotify itself, because fsnotify (v1.10) cannot keep three promises:
+// On Linux it reads inotify itself, because fsnotify (v1.10) cannot keep three promises:
 //
 //   - The barrier. The kernel queues an event before the call that caused it returns, so whoever
 //     empties that queue has seen every finished change. fsnotify reads the queue in a private
