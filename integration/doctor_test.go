@@ -8,6 +8,7 @@ import (
 
 	"clawbridge/integration/dockerd"
 	"clawbridge/integration/harness"
+	"clawbridge/integration/need"
 	"clawbridge/internal/doctor"
 )
 
@@ -51,6 +52,17 @@ func TestDoctorOnLocal(t *testing.T) {
 	doctorFinds(e, e.Try("doctor", "--json"), nil, "config", "")
 	if text := e.Try("doctor").Stdout; !strings.Contains(text, "nettwork") || !strings.Contains(text, "fix: ") {
 		t.Errorf("the text is:\n%s", text)
+	}
+}
+
+func TestDoctorMountsAndUnmounts(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	e := harness.New(t, harness.Host)
+	e.Environ = append(e.Environ, "TMPDIR="+e.Workspace)
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"fuse"}, "", "")
+	if left, _ := filepath.Glob(e.Workspace + "/*"); len(left) > 0 {
+		t.Errorf("left %v", left)
 	}
 }
 

@@ -71,6 +71,20 @@ func TestLocalStartedByRootWritesAnotherUsersWorkspace(t *testing.T) {
 	}
 }
 
+func TestLocalStartedByRootRefusesAWorkspaceItCannotMap(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	c := confine(t, false, harness.Local, harness.Mode("bind"))
+	unmappable := c.Dir + "/ramfs"
+	c.Check(os.Mkdir(unmappable, 0o755))
+	c.Succeed(c.Program("mount", "-t", "ramfs", "ramfs", unmappable))
+	t.Cleanup(func() { c.Succeed(c.Program("umount", "--lazy", unmappable)) })
+	c.Set("agents.defaults.workspace", unmappable)
+	c.refuses("id-mapped", "--workspace-mode mirror")
+	c.SetOwn("workspaceMode", "mirror")
+	c.sh("touch file")
+}
+
 func TestLocalLeavesNoSetIDFileOnTheHost(t *testing.T) {
 	eachUser(t, func(t *testing.T, c confined) {
 		c.sh("touch file && chmod 755 file")

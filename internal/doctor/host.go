@@ -22,6 +22,17 @@ import (
 
 // tryFUSE mounts an empty file system, and unmounts it.
 func tryFUSE() error {
+	const failure = "`mount` will not work: %s"
+	fix := "install macFUSE"
+	if runtime.GOOS == "linux" {
+		fix = "install the fuse3 package"
+		device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+		if err != nil {
+			return fault.WithFix(fmt.Errorf(failure, err),
+				"load the fuse module and give this user /dev/fuse; a container needs --device /dev/fuse --cap-add SYS_ADMIN")
+		}
+		device.Close()
+	}
 	dir, err := os.MkdirTemp("", "clawbridge-doctor")
 	if err != nil {
 		return err
@@ -32,16 +43,7 @@ func tryFUSE() error {
 	if err == nil {
 		return server.Unmount()
 	}
-	fix := "install macFUSE"
-	if runtime.GOOS == "linux" {
-		fix = "install the fuse3 package"
-		if device, deviceErr := os.OpenFile("/dev/fuse", os.O_RDWR, 0); deviceErr == nil {
-			device.Close()
-		} else {
-			err, fix = deviceErr, "load the fuse module and give this user /dev/fuse; a container needs --device /dev/fuse --cap-add SYS_ADMIN"
-		}
-	}
-	return fault.WithFix(fmt.Errorf("`mount` will not work: %s", strings.TrimSpace(err.Error())), "%s", fix)
+	return fault.WithFix(fmt.Errorf(failure, strings.TrimSpace(err.Error())), "%s", fix)
 }
 
 // tryWatching watches dir. It only counts the directories below, since watching them all would use
