@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -60,7 +61,9 @@ func TestTheDaemonHoldsNothingOfTheScriptThatStartedIt(t *testing.T) {
 
 // otherBuild returns a copy of the command that differs in the linker's hash.
 func otherBuild(e *harness.Env) string {
-	id := strings.TrimSpace(e.Succeed(e.Program("sh", "-c", `GOCACHE=$1 go tool buildid "$0"`, harness.Binary, e.Dir+"/cache")))
+	printed, err := exec.Command("go", "tool", "buildid", harness.Binary).Output()
+	e.Check(err)
+	id := strings.TrimSpace(string(printed))
 	path := e.Dir + "/newer"
 	e.Check(os.WriteFile(path, []byte(strings.Replace(e.ReadFile(harness.Binary), id, strings.Repeat("x", len(id)), 1)), 0o600))
 	// Copied by another process, since a child that a parallel test forks would keep it busy.
