@@ -28,6 +28,9 @@ type plumbing struct {
 	input    *os.File // our end of the command's input
 	outputs  []*output
 	terminal *os.File // our end of the pty, if there is one
+	// held is the command's end of the pty. Without it, a command that closed its descriptors would
+	// end our reading, and be hung up on.
+	held *os.File
 }
 
 type output struct {
@@ -86,7 +89,7 @@ func (p *plumbing) openTerminal(size Terminal, to io.Writer) error {
 		return ErrNoTerminal.Errorf("cannot open a terminal: %w", err)
 	}
 	defer master.Close()
-	p.child = [3]*os.File{tty, tty, tty}
+	p.child, p.held = [3]*os.File{tty, tty, tty}, tty
 	// pty's file blocks and ignores deadlines; a non-blocking copy does neither.
 	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
@@ -122,11 +125,14 @@ func (p *plumbing) childFDs() []uintptr {
 
 func (p *plumbing) closeChildEnds() {
 	for _, file := range p.child {
-		file.Close()
+		if file != p.held {
+			file.Close()
+		}
 	}
 }
 
 func (p *plumbing) abandon() {
+	p.held.Close()
 	p.input.Close()
 	for _, o := range p.outputs {
 		o.from.Close()
@@ -146,6 +152,7 @@ func (p *plumbing) finish() (err error) {
 	if p.terminal == nil {
 		p.input.Close()
 	}
+	defer p.held.Close()
 	for _, o := range p.outputs {
 		_ = o.from.SetReadDeadline(time.Unix(1, 0)) // fails once the pump has met the end
 		err = errors.Join(err, <-o.done)

@@ -169,3 +169,11 @@ func TestATerminalSeesTheEndOfPipedInput(t *testing.T) {
 		}
 	})
 }
+
+func TestACommandThatClosesItsTerminalIsNotHungUpOn(t *testing.T) {
+	cmd, out := sh(t, "exec <&- >&- 2>&-; sleep 0.2; printf late >/dev/tty; exit 3"), &bytes.Buffer{}
+	cmd.Terminal = &process.Terminal{Rows: 24, Cols: 80}
+	if exit, err := run(t.Context(), process.Local{}, cmd, process.Stdio{Stdout: out}); err != nil || exit.Code != 3 || out.String() != "late" {
+		t.Errorf("got %+v, %v, %q", exit, err, out)
+	}
+}
