@@ -85,8 +85,12 @@ func (p *localProcess) supervise(ctx context.Context, timeout time.Duration) {
 	case <-p.child.exited:
 	case <-ctx.Done():
 		stopped = context.Cause(ctx)
-		p.child.killTree()
-		<-p.child.exited
+		if !p.child.kill(killPatience) {
+			_ = p.plumbing.finish() // the lesser failure
+			p.err = fault.WithFix(fmt.Errorf("%w, but process %d cannot be killed and is still running", stopped, p.child.pid),
+				"it belongs to another user, as under sudo, or waits in the kernel; end it yourself")
+			return
+		}
 	}
 
 	status := p.child.status

@@ -24,6 +24,17 @@ func (c *child) signalGroup(signal syscall.Signal) {
 	}
 }
 
+// kill ends c's tree, and reports whether c itself has gone within patience after that.
+func (c *child) kill(patience time.Duration) bool {
+	c.killTree()
+	select {
+	case <-c.exited:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
 // killTree returns once no descendant of c is alive. It looks again after each round, since a
 // process may fork between being seen and being killed.
 func (c *child) killTree() {
