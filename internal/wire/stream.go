@@ -111,7 +111,8 @@ func (s *Stream) Close() error {
 	return nil
 }
 
-// Abort is Close with a reason, which both ends then read.
+// Abort is Close with a reason, which both ends then read. A stream that has ended stays as it is,
+// so its reader still gets what the peer sent.
 func (s *Stream) Abort(reason error) { s.close(reason, ErrorOf(reason)) }
 
 func (s *Stream) close(local error, forPeer *Error) {
@@ -121,7 +122,9 @@ func (s *Stream) close(local error, forPeer *Error) {
 	}
 	s.mux.mu.Lock()
 	defer s.mux.mu.Unlock()
-	s.inbox, s.gotEnd = inbox{}, false
+	if s.err == nil || forPeer == nil {
+		s.inbox, s.gotEnd = inbox{}, false
+	}
 	if s.err == nil {
 		s.mux.enqueue(frameClose, s.id, payload)
 		s.end(local)
