@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -112,9 +113,13 @@ func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
 	if err != nil {
 		return err
 	}
-	go passSignals(signals, p, abandon)
+	var interruptedBy atomic.Int32
+	go passSignals(signals, p, &interruptedBy, abandon)
 	exit, err := p.Wait()
 	restore()
+	if errors.Is(err, process.ErrInterrupted) {
+		return endedBy(syscall.Signal(interruptedBy.Load()))
+	}
 	return outcome(exit, err, args.Timeout)
 }
 
@@ -157,12 +162,17 @@ func catchSignals(signals chan<- os.Signal, tty bool) {
 
 // passSignals hands signals to the command. Three Ctrl-C in a second are the way out of one that
 // ignores them, or of a dead link.
-func passSignals(signals <-chan os.Signal, p process.Process, abandon context.CancelCauseFunc) {
+func passSignals(signals <-chan os.Signal, p process.Process, interruptedBy *atomic.Int32, abandon context.CancelCauseFunc) {
 	var interrupts [2]time.Time
 	for received := range signals {
+		number := received.(syscall.Signal)
+		name := unix.SignalName(number)
+		if process.Interrupts(name) {
+			interruptedBy.Store(int32(number))
+		}
 		if received == syscall.SIGINT {
 			if time.Since(interrupts[0]) < time.Second {
-				abandon(exitError{code: 128 + int(syscall.SIGINT)})
+				abandon(endedBy(number))
 			}
 			interrupts = [2]time.Time{interrupts[1], time.Now()}
 		}
@@ -170,10 +180,12 @@ func passSignals(signals <-chan os.Signal, p process.Process, abandon context.Ca
 		if received == syscall.SIGWINCH {
 			_ = p.Resize(terminalSize())
 		} else {
-			_ = p.Signal(unix.SignalName(received.(syscall.Signal)))
+			_ = p.Signal(name)
 		}
 	}
 }
+
+func endedBy(signal syscall.Signal) error { return exitError{code: 128 + int(signal)} }
 
 func outcome(exit process.Exit, err error, timeout time.Duration) error {
 	switch {

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 
 	"clawbridge/internal/order"
@@ -18,19 +19,31 @@ type executeRequest struct {
 // Handle is the guest's side of [InGuest].
 func Handle(router *wire.Router, starter Starter, feeds *order.Feeds) {
 	execute.Handle(router, func(ctx context.Context, request executeRequest, s *wire.Stream) error {
-		if err := feeds.Reach(ctx, request.Ahead); err != nil {
-			return err
-		}
+		var unreached error
+		inTurn := starterFunc(func(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
+			if unreached = feeds.Reach(ctx, request.Ahead); unreached != nil {
+				return nil, unreached
+			}
+			return starter.Start(ctx, cmd, stdio)
+		})
 		var back []order.Mark
-		err := Serve(ctx, s, starter, request.Command, func(err error) error {
-			back = feeds.Flush(ctx, request.Ahead)
+		err := Serve(ctx, s, inTurn, request.Command, func(err error) error {
+			if unreached == nil {
+				back = feeds.Flush(ctx, request.Ahead)
+			}
 			return err
 		})
-		if err != nil {
+		if err = cmp.Or(unreached, err); err != nil {
 			return err
 		}
 		return s.Send(back)
 	})
+}
+
+type starterFunc func(context.Context, Command, Stdio) (Process, error)
+
+func (f starterFunc) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
+	return f(ctx, cmd, stdio)
 }
 
 // InGuest starts commands across a connection. A command sees all that was written in the views

@@ -111,10 +111,10 @@ func (p *localProcess) supervise(ctx context.Context, timeout time.Duration) {
 
 func (p *localProcess) Signal(name string) error {
 	signal := unix.SignalNum(name)
-	switch signal {
-	case 0:
+	if signal == 0 {
 		return fmt.Errorf("no such signal: %q", name)
-	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM:
+	}
+	if Interrupts(name) {
 		p.interrupted.Store(true)
 	}
 	select {

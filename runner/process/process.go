@@ -14,6 +14,7 @@ const (
 	ErrNotFound      fault.Code = "command_not_found"      // a shell's 127
 	ErrNotExecutable fault.Code = "command_not_executable" // a shell's 126
 	ErrBadWorkdir    fault.Code = "bad_workdir"
+	ErrInterrupted   fault.Code = "interrupted" // a signal came while it was waiting to start
 )
 
 // A Starter runs commands on one machine.
@@ -67,4 +68,9 @@ type Exit struct {
 	Code     int    // 128 plus the signal's number if Signal is set
 	Signal   string // such as "SIGKILL"
 	TimedOut bool
+}
+
+// Interrupts reports whether the named signal is one that asks a command to end.
+func Interrupts(name string) bool {
+	return name == "SIGHUP" || name == "SIGINT" || name == "SIGQUIT" || name == "SIGTERM"
 }

@@ -177,3 +177,36 @@ func TestACommandThatClosesItsTerminalIsNotHungUpOn(t *testing.T) {
 		t.Errorf("got %+v, %v, %q", exit, err, out)
 	}
 }
+
+// stuckMirror is both ends of a feed whose upload never ends.
+type stuckMirror struct {
+	order.View
+	order.Feed
+}
+
+func (stuckMirror) Ahead(context.Context) (order.Mark, error) { return order.Mark{Feed: "stuck"}, nil }
+
+func (stuckMirror) Reach(ctx context.Context, _ uint64) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAnInterruptCallsOffACommandThatWaitsToStart(t *testing.T) {
+	router, feeds := &wire.Router{}, &order.Feeds{}
+	feeds.Add("stuck", stuckMirror{})
+	process.Handle(router, process.Local{}, feeds)
+	conn := wire.Pipe(router)
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	p, err := process.InGuest{Conn: conn, Views: []order.View{stuckMirror{}}}.Start(ctx, sh(t, "true"), process.Stdio{})
+	if err == nil {
+		err = p.Signal("SIGINT")
+	}
+	if err == nil {
+		_, err = p.Wait()
+	}
+	if !errors.Is(err, process.ErrInterrupted) {
+		t.Errorf("got %v", err)
+	}
+}

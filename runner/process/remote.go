@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"clawbridge/internal/wire"
 )
@@ -38,12 +39,19 @@ type ending struct {
 // cmd did not start, settle runs with that error and may replace it. The stream is free for further
 // messages afterwards.
 func Serve(ctx context.Context, s *wire.Stream, starter Starter, cmd Command, settle func(error) error) error {
+	ctx, callOff := context.WithCancelCause(ctx)
+	defer callOff(nil)
+	started := make(chan Process, 1)
+	go obey(s, started, callOff)
 	var exit Exit
 	p, err := starter.Start(ctx, cmd, Stdio{Stdin: s, Stdout: chunkWriter{s, channelStdout}, Stderr: chunkWriter{s, channelStderr}})
 	if err == nil {
-		go obey(s, p)
+		started <- p
 		exit, err = p.Wait()
+	} else if errors.Is(context.Cause(ctx), ErrInterrupted) {
+		err = context.Cause(ctx)
 	}
+	close(started)
 	err = settle(err)
 	if _, err := s.Write([]byte{channelEnding, 0, 0, 0}); err != nil {
 		return err
@@ -51,11 +59,31 @@ func Serve(ctx context.Context, s *wire.Stream, starter Starter, cmd Command, se
 	return s.Send(ending{exit, wire.ErrorOf(err)})
 }
 
-func obey(s *wire.Stream, p Process) {
+// startPatience is how long a signal waits for its command to start, before it calls the start off.
+const startPatience = 500 * time.Millisecond
+
+// obey carries out the peer's orders. A start can take long, as behind a large upload, and a
+// command that was interrupted meanwhile must not run after all.
+func obey(s *wire.Stream, started <-chan Process, callOff context.CancelCauseFunc) {
+	var p Process
 	for {
 		var order control
 		if s.RecvUrgent(&order) != nil {
 			return
+		}
+		if p == nil {
+			var overdue <-chan time.Time
+			if Interrupts(order.Signal) {
+				overdue = time.After(startPatience)
+			}
+			select {
+			case p = <-started:
+			case <-overdue:
+				callOff(ErrInterrupted.Errorf("%s came before the command had started", order.Signal))
+			}
+			if p == nil {
+				return
+			}
 		}
 		// Nobody waits for an answer, and a process that has ended needs neither.
 		if order.Resize != nil {
