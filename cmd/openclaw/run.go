@@ -91,6 +91,7 @@ func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
 	if err != nil {
 		return err
 	}
+	args.MergeOutput = sameFile(os.Stdout, os.Stderr)
 	if tty {
 		size := terminalSize()
 		args.Terminal = &size
@@ -138,6 +139,12 @@ func (input) Read(p []byte) (int, error) {
 		err = io.EOF
 	}
 	return n, err
+}
+
+func sameFile(a, b *os.File) bool {
+	first, _ := a.Stat() // nil is the same as nothing
+	second, _ := b.Stat()
+	return os.SameFile(first, second)
 }
 
 func terminalSize() process.Terminal {

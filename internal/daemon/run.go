@@ -18,6 +18,8 @@ type RunArgs struct {
 	Env      []string
 	Timeout  time.Duration
 	Terminal *process.Terminal
+	// MergeOutput says that stdout and stderr are one file, where their order matters.
+	MergeOutput bool
 }
 
 var run = StreamOp[RunArgs]("run")
@@ -55,7 +57,7 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 	if cmd.Dir, err = places(sb).Workdir(args.Workdir); err != nil {
 		return err
 	}
-	cmd.Argv, cmd.Timeout, cmd.Terminal = args.Argv, args.Timeout, args.Terminal
+	cmd.Argv, cmd.Timeout, cmd.Terminal, cmd.MergeOutput = args.Argv, args.Timeout, args.Terminal, args.MergeOutput
 	cmd.Env = append(append(cmd.Env, args.Env...), "OPENCLAW_SHELL=exec")
 	if err := s.Send(wire.None{}); err != nil {
 		return err

@@ -38,6 +38,8 @@ type Command struct {
 	Timeout time.Duration
 	// Terminal, unless nil, gives the command a pty; both outputs then go to Stdout.
 	Terminal *Terminal
+	// MergeOutput makes [Serve] send both outputs as Stdout, in the order they were written.
+	MergeOutput bool
 }
 
 // Terminal is the size of a pty.

@@ -43,8 +43,12 @@ func Serve(ctx context.Context, s *wire.Stream, starter Starter, cmd Command, se
 	defer callOff(nil)
 	started := make(chan Process, 1)
 	go obey(s, started, callOff)
+	stdio := Stdio{Stdin: s, Stdout: chunkWriter{s, channelStdout}, Stderr: chunkWriter{s, channelStderr}}
+	if cmd.MergeOutput {
+		stdio.Stderr = stdio.Stdout
+	}
 	var exit Exit
-	p, err := starter.Start(ctx, cmd, Stdio{Stdin: s, Stdout: chunkWriter{s, channelStdout}, Stderr: chunkWriter{s, channelStderr}})
+	p, err := starter.Start(ctx, cmd, stdio)
 	if err == nil {
 		started <- p
 		exit, err = p.Wait()
