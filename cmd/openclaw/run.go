@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -79,6 +78,9 @@ func checkRunArgs(args daemon.RunArgs) error {
 }
 
 func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
+	if err := (input{}).check(); err != nil {
+		return err
+	}
 	spec, err := a.resolve()
 	if err != nil {
 		return err
@@ -99,28 +101,23 @@ func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
 	}
 
 	// Until the command starts, a signal ends this process, and with it the call.
-	signals := make(chan os.Signal, 8)
 	restore := func() {}
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
+	r := &relay{signals: make(chan os.Signal, 8), abandon: abandon}
 	p, err := client.Run(ctx, spec, args, func() process.Stdio {
 		a.clearProgress()
-		catchSignals(signals, tty)
+		catchSignals(r.signals, tty)
 		if tty {
 			restore = a.makeRaw()
 		}
-		return process.Stdio{Stdin: input{}, Stdout: os.Stdout, Stderr: os.Stderr}
+		return process.Stdio{Stdin: input{}, Stdout: output{os.Stdout, &r.outputSteps}, Stderr: output{os.Stderr, &r.outputSteps}}
 	})
 	if err != nil {
 		return err
 	}
-	var interruptedBy atomic.Int32
-	go passSignals(signals, p, &interruptedBy, abandon)
-	exit, err := p.Wait()
+	exit, err := r.wait(ctx, p)
 	restore()
-	if errors.Is(err, process.ErrInterrupted) {
-		return endedBy(syscall.Signal(interruptedBy.Load()))
-	}
 	return outcome(exit, err, args.Timeout)
 }
 
@@ -128,23 +125,6 @@ func (a *app) warnIfOnHost(spec *policy.Spec) {
 	if spec.Mode == policy.ModeOff && isTerminal(os.Stderr) {
 		a.Notice("running on this machine, with no sandbox: agents.defaults.sandbox.mode is off")
 	}
-}
-
-// input is stdin, where a descriptor that cannot be read, as nohup leaves it, is an empty one.
-type input struct{}
-
-func (input) Read(p []byte) (int, error) {
-	n, err := os.Stdin.Read(p)
-	if errors.Is(err, syscall.EBADF) {
-		err = io.EOF
-	}
-	return n, err
-}
-
-func sameFile(a, b *os.File) bool {
-	first, _ := a.Stat() // nil is the same as nothing
-	second, _ := b.Stat()
-	return os.SameFile(first, second)
 }
 
 func terminalSize() process.Terminal {
@@ -163,28 +143,66 @@ func catchSignals(signals chan<- os.Signal, tty bool) {
 	}
 	if tty {
 		caught = append(caught, syscall.SIGWINCH)
+		signal.Ignore(syscall.SIGPIPE) // dying of it would leave the terminal raw
 	}
+	// We read ahead, for a command that may never read. In the background that would stop us.
+	signal.Ignore(syscall.SIGTTIN)
 	signal.Notify(signals, caught...)
 }
 
-// passSignals hands signals to the command. Three Ctrl-C in a second are the way out of one that
-// ignores them, or of a dead link.
-func passSignals(signals <-chan os.Signal, p process.Process, interruptedBy *atomic.Int32, abandon context.CancelCauseFunc) {
+// A relay stands between this process's signals and its command.
+type relay struct {
+	signals       chan os.Signal
+	abandon       context.CancelCauseFunc
+	outputSteps   atomic.Uint64
+	interruptedBy atomic.Int32
+}
+
+// wait is p.Wait, but ends with ctx even while a write to a full pipe holds p up.
+func (r *relay) wait(ctx context.Context, p process.Process) (process.Exit, error) {
+	go r.pass(p)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_, _ = p.Wait() // asked again below
+	}()
+	select {
+	case <-ctx.Done():
+		return process.Exit{}, context.Cause(ctx)
+	case <-ended:
+	}
+	exit, err := p.Wait()
+	if errors.Is(err, process.ErrInterrupted) {
+		err = endedBy(syscall.Signal(r.interruptedBy.Load()))
+	}
+	return exit, err
+}
+
+// pass hands signals to the command. Three Ctrl-C in a second are the way out of one that ignores
+// them, or of a dead link.
+func (r *relay) pass(p process.Process) {
 	var interrupts [2]time.Time
-	for received := range signals {
+	for received := range r.signals {
 		number := received.(syscall.Signal)
 		name := unix.SignalName(number)
 		if process.Interrupts(name) {
-			interruptedBy.Store(int32(number))
+			r.interruptedBy.Store(int32(number))
 		}
-		if received == syscall.SIGINT {
+		switch number {
+		case syscall.SIGINT:
 			if time.Since(interrupts[0]) < time.Second {
-				abandon(endedBy(number))
+				r.abandon(endedBy(number))
 			}
 			interrupts = [2]time.Time{interrupts[1], time.Now()}
+		case syscall.SIGTERM, syscall.SIGHUP:
+			// The news of the command's end is behind its output, which nobody may be reading.
+			go func() {
+				awaitStall(&r.outputSteps)
+				r.abandon(endedBy(number))
+			}()
 		}
 		// If these fail, so does the wait for the command.
-		if received == syscall.SIGWINCH {
+		if number == syscall.SIGWINCH {
 			_ = p.Resize(terminalSize())
 		} else {
 			_ = p.Signal(name)
