@@ -56,3 +56,18 @@ func TestRunAmongOddStreams(t *testing.T) {
 		t.Errorf("terminated with output that nobody reads: %+v", got)
 	}
 }
+
+func TestTheHostHasEachCallersUmask(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Host)
+	got := fromShell(e, `for mask in 027 077 002; do
+		umask $mask
+		"$0" run -- touch run$mask
+		"$0" run exec "{\"command\": \"touch exec$mask\"}" >/dev/null
+		"$0" run write "{\"path\": \"dir$mask/file\", \"content\": \"\"}" >/dev/null
+		echo $(stat -c %a run$mask exec$mask dir$mask/file dir$mask)
+	done`)
+	if want := "640 640 640 750\n600 600 600 700\n664 664 664 775\n"; got != want {
+		t.Errorf("got modes\n%s", got)
+	}
+}

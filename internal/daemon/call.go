@@ -12,11 +12,13 @@ import (
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
+	"clawbridge/runner/process"
 )
 
 type request[Args any] struct {
-	Spec *policy.Spec
-	Args Args
+	Spec  *policy.Spec
+	Args  Args
+	Umask fs.FileMode
 }
 
 // An Op is a command that the daemon carries out for a client. One that needs no config takes a nil Spec.
@@ -24,7 +26,7 @@ type Op[Args, Result any] string
 
 // Call runs the op in the daemon.
 func (op Op[Args, Result]) Call(ctx context.Context, client *Client, spec *policy.Spec, args Args) (Result, error) {
-	return wire.Method[request[Args], Result](op).Call(ctx, client.mux, request[Args]{spec, args})
+	return wire.Method[request[Args], Result](op).Call(ctx, client.mux, request[Args]{spec, args, process.Umask()})
 }
 
 func (op Op[Args, Result]) handle(d *daemon, handler func(context.Context, *call, Args) (Result, error)) {
@@ -43,14 +45,14 @@ type StreamOp[Args any] string
 
 // Open starts the op in the daemon. Closing the stream cancels it.
 func (op StreamOp[Args]) Open(ctx context.Context, client *Client, spec *policy.Spec, args Args) (*wire.Stream, error) {
-	return wire.StreamMethod[request[Args]](op).Open(ctx, client.mux, request[Args]{spec, args})
+	return wire.StreamMethod[request[Args]](op).Open(ctx, client.mux, request[Args]{spec, args, process.Umask()})
 }
 
 func (op StreamOp[Args]) handle(d *daemon, handler func(context.Context, *call, Args, *wire.Stream) error) {
 	wire.StreamMethod[request[Args]](op).Handle(&d.router, func(ctx context.Context, r request[Args], s *wire.Stream) error {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		c := &call{Caller: &remoteCaller{ctx: ctx, conn: wire.Peer(ctx)}, d: d, spec: r.Spec, cancel: cancel}
+		c := &call{Caller: &remoteCaller{ctx: ctx, conn: wire.Peer(ctx)}, d: d, spec: r.Spec, umask: r.Umask, cancel: cancel}
 		if !d.countCall(1) {
 			return fault.Unavailable.Errorf("the daemon is stopping; nothing was done")
 		}
@@ -76,6 +78,7 @@ type call struct {
 	runner.Caller
 	d      *daemon
 	spec   *policy.Spec
+	umask  fs.FileMode // the client's
 	cancel context.CancelCauseFunc
 	using  []string // keys of the sandboxes that it has entered
 }
@@ -120,6 +123,15 @@ func (c *call) enter(ctx context.Context) (*runner.Sandbox, error) {
 	return sb, c.each(ctx, sb, func(h hooks) hook { return h.furnish })
 }
 
+// command is [runner.Sandbox.Command]. On the host it has the client's umask, like its variables.
+func (c *call) command(ctx context.Context, sb *runner.Sandbox) (process.Command, error) {
+	cmd, err := sb.Command(ctx, c)
+	if !sb.Spec.Sandboxed {
+		cmd.Umask = &c.umask
+	}
+	return cmd, err
+}
+
 type hook = func(context.Context, *call, *runner.Sandbox) error
 
 // each runs one hook of every feature, up to the first failure.
@@ -155,5 +167,5 @@ func (c *call) finish() {
 // only the daemon's environment to connect with. The caller calls finish.
 func (d *daemon) ownCall(ctx context.Context, spec *policy.Spec) (context.Context, *call) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	return ctx, &call{Caller: unattended{}, d: d, spec: spec, cancel: cancel}
+	return ctx, &call{Caller: unattended{}, d: d, spec: spec, umask: process.Umask(), cancel: cancel}
 }

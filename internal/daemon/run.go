@@ -50,7 +50,7 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 	if err != nil {
 		return err
 	}
-	cmd, err := sb.Command(ctx, c)
+	cmd, err := c.command(ctx, sb)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error
 	settings.Session, settings.JobSuffix = sb.Spec.SessionKey, args.JobSuffix
 	switch call := args.Call; {
 	case call.Exec != nil:
-		if settings.Command, err = sb.Command(ctx, c); err != nil {
+		if settings.Command, err = c.command(ctx, sb); err != nil {
 			return tools.Result{}, err
 		}
 		settings.Command.Argv, settings.Command.Timeout = shell(sb.Spec, settings.Command), sb.Spec.Exec.Timeout
@@ -51,7 +51,7 @@ func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error
 		if err != nil {
 			return tools.Result{}, err
 		}
-		settings.Home = variable(environ, "HOME")
+		settings.Home, settings.Umask = variable(environ, "HOME"), &c.umask
 	case call.Read == nil:
 		protect(settings, sb)
 	}

@@ -22,6 +22,16 @@ type Local struct{}
 
 var errTimedOut = errors.New("timed out")
 
+// umask is read before any goroutine runs, since the only way to read it is to set it.
+var umask = func() fs.FileMode {
+	mask := syscall.Umask(0)
+	syscall.Umask(mask)
+	return fs.FileMode(mask)
+}()
+
+// Umask returns the umask that this process started with.
+func Umask() fs.FileMode { return umask }
+
 // Start implements [Starter].
 func (Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
 	if ctx.Err() != nil {
@@ -37,7 +47,12 @@ func (Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, erro
 		return nil, err
 	}
 	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: env, Files: plumbing.childFDs(), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.Terminal != nil}}
-	started, err := spawn(program, cmd.Argv, attr)
+	argv := cmd.Argv
+	if cmd.Umask != nil && *cmd.Umask != umask {
+		// A fork can be given no umask, and setting ours would reach the files of other calls.
+		program, argv = "/bin/sh", append([]string{"sh", "-c", fmt.Sprintf(`umask %03o; exec "$@"`, uint32(*cmd.Umask)), "sh", program}, argv[1:]...)
+	}
+	started, err := spawn(program, argv, attr)
 	if errors.Is(err, syscall.ENOEXEC) && isText(program) {
 		// As execvp does for a script without a #! line.
 		started, err = spawn("/bin/sh", append([]string{"sh", program}, cmd.Argv[1:]...), attr)

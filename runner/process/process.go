@@ -4,6 +4,7 @@ package process
 import (
 	"context"
 	"io"
+	"io/fs"
 	"time"
 
 	"clawbridge/internal/fault"
@@ -34,6 +35,8 @@ type Command struct {
 	OnlyEnv bool
 	// PathPrepend goes in front of whatever PATH results.
 	PathPrepend []string
+	// Umask, unless nil, replaces the machine's. Only [Local] obeys it.
+	Umask *fs.FileMode
 	// Timeout, unless zero, kills the command and all its descendants.
 	Timeout time.Duration
 	// Terminal, unless nil, gives the command a pty; both outputs then go to Stdout.

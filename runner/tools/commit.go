@@ -12,6 +12,7 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
+	"clawbridge/runner/process"
 )
 
 // stagedAtOnce lets the files of a patch share their waits for the disk.
@@ -20,6 +21,7 @@ const stagedAtOnce = 32
 // A transaction puts a draft on the disk by steps that can each be taken back.
 type transaction struct {
 	tree  fsbridge.FS
+	umask *fs.FileMode // nil leaves new files to the machine's
 	undo  []func() error
 	aside []fsbridge.Path // deleted files, under temporary names until all else is done
 
@@ -29,8 +31,11 @@ type transaction struct {
 
 // commit makes all the changes, or none. What is most likely to fail, the writing of new content for
 // existing files, comes before anything shows.
-func commit(ctx context.Context, tree fsbridge.FS, changes []*change) error {
+func commit(ctx context.Context, tree fsbridge.FS, umask *fs.FileMode, changes []*change) error {
 	t := &transaction{tree: tree}
+	if umask != nil && *umask != process.Umask() { // else the kernel chooses, and knows of default ACLs
+		t.umask = umask
+	}
 	err := t.run(ctx, changes)
 	t.discardTemps(ctx)
 	if err != nil {
@@ -110,7 +115,7 @@ func (t *transaction) rollBack(cause error) error {
 // write puts content in a closed temporary file beside p, with the mode and, if it may, the owner of like.
 func (t *transaction) write(ctx context.Context, p fsbridge.Path, content string, like *fsbridge.Info) (temp *fsbridge.Temp, sameOwner bool, err error) {
 	perm := fs.FileMode(0o666)
-	if like != nil {
+	if like != nil || t.umask != nil {
 		perm = 0o600
 	}
 	if temp, err = fsbridge.CreateTemp(ctx, t.tree, p, perm); err != nil {
@@ -129,6 +134,8 @@ func (t *transaction) write(ctx context.Context, p fsbridge.Path, content string
 		}
 		// This is about to be the only copy of a file, so a power cut must not find it empty.
 		err = errors.Join(temp.SetAttr(ctx, fsbridge.Attr{Mode: &mode}), temp.Sync(ctx))
+	} else if err == nil && t.umask != nil {
+		err = temp.SetAttr(ctx, fsbridge.Attr{Mode: new(0o666 &^ *t.umask)})
 	}
 	return temp, sameOwner, errors.Join(err, temp.Close())
 }
@@ -238,5 +245,20 @@ func (t *transaction) makeDirs(ctx context.Context, dir fsbridge.Path) error {
 		}
 		return nil
 	})
-	return fsbridge.MkdirAll(ctx, t.tree, dir, 0o777)
+	if t.umask == nil {
+		return fsbridge.MkdirAll(ctx, t.tree, dir, 0o777)
+	}
+	if err := fsbridge.MkdirAll(ctx, t.tree, dir, 0o700); err != nil {
+		return err
+	}
+	for _, p := range missing {
+		info, err := t.tree.Stat(ctx, p)
+		if err == nil {
+			err = t.tree.SetAttr(ctx, p, fsbridge.Attr{Mode: new(info.Mode&fs.ModeSetgid | 0o777&^*t.umask)})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -15,6 +15,7 @@ package tools
 
 import (
 	"context"
+	"io/fs"
 	"time"
 
 	"clawbridge/fsbridge"
@@ -40,6 +41,8 @@ type Settings struct {
 	// Unconfined opens the rest of the machine too, with "~" for Home.
 	Unconfined bool
 	Home       string
+	// Umask, unless nil, replaces the machine's for new files and directories.
+	Umask *fs.FileMode
 	// WorkspaceOnly confines read, write and edit to the workspace; PatchWorkspaceOnly, apply_patch.
 	WorkspaceOnly, PatchWorkspaceOnly bool
 	// Overlays are read-only if they are real directories. Protected paths always are, in any spelling.
