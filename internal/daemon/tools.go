@@ -69,6 +69,9 @@ func places(sb *runner.Sandbox) *tools.Settings {
 		return settings
 	}
 	settings.Workspace = tools.Mount{Path: layout.Workspace, Alias: "/workspace", Host: spec.Source(), ReadOnly: spec.Access == policy.AccessRO}
+	if len(spec.Guard.Homes) > 0 {
+		settings.Home = spec.Guard.Homes[0]
+	}
 	if layout.Agent != "" {
 		settings.Mounts = append(settings.Mounts, tools.Mount{Path: layout.Agent, Alias: "/agent", Host: spec.Workspace, ReadOnly: true})
 	}

@@ -140,8 +140,8 @@ func (s *Settings) Workdir(name string) (string, error) {
 // absolute returns the sandbox's own name for a path that is relative to the workspace, or that
 // uses another name of a mount.
 func (s *Settings) absolute(name string) string {
-	if rest, ok := below("~", name); ok && s.Unconfined && s.Home != "" {
-		return path.Join(s.Home, rest)
+	if rest, ok := below("~", name); ok && s.Home != "" {
+		name = path.Join(s.Home, rest)
 	}
 	if !path.IsAbs(name) {
 		return path.Join(s.Workspace.Path, name)
@@ -175,6 +175,11 @@ func (f *files) find(ctx context.Context, name string, last lastLink) (place, er
 func (f *files) resolve(ctx context.Context, name string, last lastLink) (place, error) {
 	if strings.TrimSpace(name) == "" || len(name) > fsbridge.MaxPathBytes || strings.Contains(name, "\x00") {
 		return place{}, ErrInvalidArgs.Errorf("a path must have 1 to %d bytes and no NUL", fsbridge.MaxPathBytes)
+	}
+	// Taken literally, these would make a directory called "~" or "file:" and report success.
+	first, afterFirst, _ := strings.Cut(name, "/")
+	if first == "~" && f.settings.Home == "" || strings.HasSuffix(first, ":") && strings.HasPrefix(afterFirst, "/") {
+		return place{}, fault.WithFix(ErrInvalidArgs.Errorf("%.200s is not a path here", name), "give a path relative to the workspace")
 	}
 	p := place{shown: f.settings.absolute(name)}
 	start, rest := f.startOf(p.shown)

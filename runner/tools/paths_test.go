@@ -181,3 +181,15 @@ func TestUnconfinedReachesTheMachine(t *testing.T) {
 	r.settings.WorkspaceOnly = true
 	r.fails(tools.ErrOutside, "read", object{"path": r.outside + "/a"})
 }
+
+func TestATildeOrAURLIsNeverMadeADirectory(t *testing.T) {
+	r := newRig(t)
+	r.fails(tools.ErrInvalidArgs, "write", write("~/a", "x"))
+	r.fails(tools.ErrInvalidArgs, "write", write("file:///workspace/a", "x"))
+	r.settings.Home = "/host"
+	r.fails(tools.ErrOutside, "write", write("~/a", "x"))
+	for _, name := range []string{"~/project/a", "./~/b", "~c", "d:/e"} {
+		r.ok("write", write(name, "x"))
+	}
+	r.holds(r.dir, map[string]string{"a": "x", "~/b": "x", "~c": "x", "d:/e": "x"})
+}

@@ -38,9 +38,10 @@ type Settings struct {
 	// Workspace is where relative paths and commands start. Mounts are further places.
 	Workspace Mount
 	Mounts    []Mount
-	// Unconfined opens the rest of the machine too, with "~" for Home.
+	// Unconfined opens the rest of the machine too.
 	Unconfined bool
-	Home       string
+	// Home is the host's directory that "~" stands for in the path of a file.
+	Home string
 	// Umask, unless nil, replaces the machine's for new files and directories.
 	Umask *fs.FileMode
 	// WorkspaceOnly confines read, write and edit to the workspace; PatchWorkspaceOnly, apply_patch.
