@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -255,5 +256,17 @@ func TestToolsKillACommandWhoseCallerDies(t *testing.T) {
 	e.Check(cmd.Process.Kill())
 	wait()
 	harness.Eventually(t, "the command is gone", func() bool { return e.Try("run", "--", "sh", "-c", "kill -0 $(cat pid)").Code == 1 })
+	toolSays(e, "No running or recent sessions", "process", toolArgs{"action": "list"})
+}
+
+func TestRecreateEndsTheJobsOfAnSSHSandbox(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	var started struct{ Details struct{ PID int } }
+	e.MustJSON(&started, "run", "exec", `{"command": "exec sleep 600", "background": true}`)
+	e.Must("sandbox", "recreate", "--force")
+	if living(e, fmt.Sprint(started.Details.PID)) != "0" {
+		t.Error("the job has outlived its sandbox")
+	}
 	toolSays(e, "No running or recent sessions", "process", toolArgs{"action": "list"})
 }

@@ -24,7 +24,7 @@ var useTool = Op[toolArgs, tools.Result]("tool")
 func init() {
 	features = append(features, func(d *daemon) hooks {
 		useTool.handle(d, serveTool)
-		return hooks{inspect: inspectJobs}
+		return hooks{inspect: inspectJobs, release: releaseJobs}
 	})
 }
 
@@ -137,4 +137,15 @@ func inspectJobs(ctx context.Context, _ *call, sb *runner.Sandbox) (Standing, er
 		return Standing{}, err
 	}
 	return Standing{Busy: []string{fmt.Sprintf("%d running job(s)", running)}}, nil
+}
+
+// releaseJobs is for a sandbox that is only a directory. Any other takes its processes with it.
+func releaseJobs(ctx context.Context, c *call, sb *runner.Sandbox) error {
+	if !sb.Layout.Shared {
+		return nil
+	}
+	if err := sb.Connect(ctx, c); err != nil {
+		return err
+	}
+	return tools.Remote{Conn: sb.Conn}.ClearJobs(ctx, sb.Layout.Workspace)
 }

@@ -25,6 +25,7 @@ type callResponse struct {
 const (
 	callMethod    = wire.Method[callRequest, callResponse]("tools.call")
 	runningMethod = wire.Method[string, uint]("tools.running")
+	clearMethod   = wire.Method[string, wire.None]("tools.clear")
 )
 
 // Serve answers the calls of a [Remote] with box, under the ordering rule.
@@ -38,6 +39,10 @@ func Serve(router *wire.Router, box *Toolbox, feeds *order.Feeds) {
 	})
 	runningMethod.Handle(router, func(_ context.Context, workspace string) (uint, error) {
 		return uint(box.jobs.Running(workspace)), nil
+	})
+	clearMethod.Handle(router, func(_ context.Context, workspace string) (wire.None, error) {
+		box.jobs.Clear(workspace)
+		return wire.None{}, nil
 	})
 }
 
@@ -90,4 +95,12 @@ func (r Remote) Running(ctx context.Context, workspace string) (uint, error) {
 		return 0, fmt.Errorf("ask the sandbox for its jobs: %w", err)
 	}
 	return count, nil
+}
+
+// ClearJobs kills and forgets the commands that [Remote.Running] counts, and the finished ones.
+func (r Remote) ClearJobs(ctx context.Context, workspace string) error {
+	if _, err := clearMethod.Call(ctx, r.Conn, workspace); err != nil {
+		return fmt.Errorf("end the sandbox's jobs: %w", err)
+	}
+	return nil
 }

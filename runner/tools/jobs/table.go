@@ -145,11 +145,20 @@ func (t *Table) Running(sandbox string) int {
 	return len(t.filter(func(j *Job) bool { return j.Owner.Sandbox == sandbox && !j.Ended() }))
 }
 
+// Clear removes the jobs of a sandbox, for every session.
+func (t *Table) Clear(sandbox string) {
+	t.removeAll(func(j *Job) bool { return j.Owner.Sandbox == sandbox })
+}
+
 // Close removes every job.
-func (t *Table) Close() {
-	for _, job := range t.filter(func(*Job) bool { return true }) {
-		t.Remove(job)
+func (t *Table) Close() { t.removeAll(func(*Job) bool { return true }) }
+
+func (t *Table) removeAll(doomed func(*Job) bool) {
+	var removing sync.WaitGroup
+	for _, job := range t.filter(doomed) {
+		removing.Go(func() { t.Remove(job) })
 	}
+	removing.Wait()
 }
 
 func (t *Table) filter(wanted func(*Job) bool) []*Job {
