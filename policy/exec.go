@@ -117,7 +117,7 @@ func (s *Spec) onNode(asked string) (*Spec, error) {
 	out := s.outside()
 	out.Node, out.SSH = name, target
 	out.Sandboxed, out.Backend, out.WorkspaceMode, out.Access = true, BackendSSH, WorkspaceRemote, AccessNone
-	out.Scope, out.SkipBootstrap = ScopeAgent, true
+	out.Scope = ScopeAgent
 	out.setNames(scopeKeyOf("agent:"+s.AgentID+":node:"+name, s.Workspace))
 	return out, nil
 }

@@ -156,7 +156,6 @@ func (r *resolver) readWorkspace(sandbox section) {
 	from, workspace := r.findWorkspace()
 	s.Workspace = note(sandbox, "workspace", from, r.locate(workspace))
 	s.SandboxRoot = sandbox.onlyIf(s.Sandboxed).hostPath("workspaceRoot", filepath.Join(r.state, "sandboxes"))
-	s.SkipBootstrap = r.root.at("agents.defaults.skipBootstrap").value == true
 
 	switch s.Scope {
 	case ScopeShared:

@@ -81,7 +81,7 @@ func TestAgentSettingsMergeOverGlobalOnes(t *testing.T) {
 	equal(t, "exec", []time.Duration{s.Exec.Yield, s.Exec.Timeout, s.Exec.Cleanup}, []time.Duration{10 * time.Second, 7 * time.Second, time.Minute})
 	equal(t, "files", s.Files, Files{true, true})
 	equal(t, "mirror", s.Mirror, Mirror{[]string{"node_modules"}, true})
-	equal(t, "rest", []any{s.MediaMaxBytes, s.SkipBootstrap, s.Plain, s.Prune.Idle, s.Prune.MaxAge > 0}, []any{int64(9), true, false, time.Duration(0), true})
+	equal(t, "rest", []any{s.MediaMaxBytes, s.Plain, s.Prune.Idle, s.Prune.MaxAge > 0}, []any{int64(9), false, time.Duration(0), true})
 	equal(t, "skills list", []any{s.Skills.Restricted, s.Skills.Allowed}, []any{true, []string{}})
 
 	s = w.spec(fullConfig, Options{})

@@ -28,7 +28,7 @@ var configSchema = sync.OnceValue(func() check {
 		"sandbox": misplaced,
 		"agents": shared(fields{
 			"sandbox":  misplaced,
-			"defaults": shared(fields{"workspace": anyText, "skipBootstrap": boolean, "skills": texts, "sandbox": sandbox}),
+			"defaults": shared(fields{"workspace": anyText, "skills": texts, "sandbox": sandbox}),
 			"entries":  mapOf(shared(agent)),
 			"list":     listOf(shared(agent, required("id"))),
 		}),

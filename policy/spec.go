@@ -44,7 +44,6 @@ type Spec struct {
 	Env map[string]string `json:"-" cbor:"Env"` // docker.env, which applies on every backend
 
 	Plain         bool  // our setting guest is false: work over SFTP and SSH exec
-	SkipBootstrap bool  // agents.defaults.skipBootstrap
 	MediaMaxBytes int64 // the largest file that media add takes
 
 	// Refused has an entry for each of [Tools] that the session lacks; see [Spec.Allow].
