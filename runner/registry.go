@@ -52,7 +52,8 @@ func (r *Registry) Get(key string) (Record, error) {
 	return r.load(key)
 }
 
-// Update changes a record durably, creating it if need be.
+// Update changes a record, creating it if need be. It waits for the disk only for a record with an
+// Incarnation: any other is made again by its sandbox's next use.
 func (r *Registry) Update(key string, change func(*Record)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -84,7 +85,7 @@ func (r *Registry) save(record Record) error {
 	}
 	defer dir.Close()
 	return fsbridge.ReplaceFile(context.Background(), dir, fsbridge.Path(record.Key+".json"), bytes.NewReader(data),
-		fsbridge.ReplaceOptions{Perm: 0o600, Durable: true})
+		fsbridge.ReplaceOptions{Perm: 0o600, Durable: record.Incarnation != ""})
 }
 
 // Delete forgets a sandbox.
@@ -104,9 +105,10 @@ func (r *Registry) List() ([]Record, error) {
 	var records []Record
 	for _, file := range files {
 		if key, ok := strings.CutSuffix(file.Name(), ".json"); ok {
-			record, failure := r.Get(key)
-			if err = errors.Join(err, failure); failure == nil {
+			if record, failure := r.Get(key); failure == nil {
 				records = append(records, record)
+			} else if !errors.Is(failure, fs.ErrNotExist) {
+				err = errors.Join(err, failure)
 			}
 		}
 	}
@@ -122,6 +124,9 @@ func (r *Registry) load(key string) (Record, error) {
 	data, err := os.ReadFile(r.path(key))
 	if err != nil {
 		return Record{}, err
+	}
+	if len(data) == 0 { // what a power cut leaves of a record that was not waited for
+		return Record{}, fs.ErrNotExist
 	}
 	record := Record{Key: key}
 	err = json.Unmarshal(data, &record)
