@@ -59,6 +59,13 @@ func TestTheDaemonHoldsNothingOfTheScriptThatStartedIt(t *testing.T) {
 	}
 }
 
+func TestADaemonWhoseFileIsGoneStillStartsAGuest(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Host)
+	fromShell(e, `cp "$0" copy && ./copy sandbox list && rm copy`)
+	e.Sh("true")
+}
+
 // otherBuild returns a copy of the command that differs in the linker's hash.
 func otherBuild(e *harness.Env) string {
 	printed, err := exec.Command("go", "tool", "buildid", harness.Binary).Output()

@@ -9,16 +9,30 @@ import (
 	"sync"
 )
 
+const procSelf = "/proc/self/exe"
+
 // OpenExecutable opens the running program, on Linux even if it has since been replaced.
 func OpenExecutable() (*os.File, error) {
 	if runtime.GOOS == "linux" {
-		return os.Open("/proc/self/exe")
+		return os.Open(procSelf)
 	}
 	path, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	return os.Open(path)
+}
+
+// executable names the running program for exec. Its own path shows better in ps, while that holds it.
+func executable() (string, error) {
+	path, err := os.Executable()
+	if runtime.GOOS == "linux" {
+		running, _ := os.Stat(procSelf) // nil is the same as nothing
+		if named, _ := os.Stat(path); !os.SameFile(running, named) {
+			return procSelf, nil
+		}
+	}
+	return path, err
 }
 
 // Build tells builds of this program apart, in 16 hex digits. Every call pays for it, so it hashes

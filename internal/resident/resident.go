@@ -98,7 +98,7 @@ func start(base string, args []string) (*net.UnixConn, error) {
 		return nil, err
 	}
 	defer log.Close()
-	self, err := os.Executable()
+	self, err := executable()
 	if err != nil {
 		return nil, err
 	}
