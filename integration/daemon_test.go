@@ -48,9 +48,12 @@ func TestTheDaemonHoldsNothingOfTheScriptThatStartedIt(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Host)
 	// The substitution ends only when every copy of descriptor 7 is closed.
-	script := `trap '' INT; umask 027; echo "$("$0" run -- sh -c 'kill -INT $$; echo ignored' 7>&1)"`
+	script := `trap '' INT TSTP TTIN TTOU; echo "$("$0" run -- sh -c 'kill -INT $$; echo ignored' 7>&1)"`
 	if got := e.Succeed(e.Program("sh", "-c", script, harness.Binary)); got != "\n" {
 		t.Errorf("got %q", got)
+	}
+	if got := e.Sh("grep SigIgn /proc/self/status"); !strings.HasSuffix(got, "00000000") {
+		t.Errorf("a command ignores signals: %s", got)
 	}
 	cmd := e.Command("run", "--", "sh", "-c", `echo "$WHO"`)
 	cmd.Env = append(cmd.Env, "WHO=the second caller")
