@@ -20,6 +20,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"maps"
 	"net"
@@ -99,6 +100,17 @@ type daemon struct {
 
 func basePath(stateDir string) string { return filepath.Join(policy.DataDir(stateDir), "daemon") }
 
+// identity tells apart daemons that share a guest, which would otherwise end each other's commands.
+// Machines often have the same name and home; the lock's time differs, and outlasts a crash.
+func identity(stateDir string) string {
+	machine, _ := os.Hostname()
+	var made time.Time
+	if lock, err := os.Stat(basePath(stateDir) + ".lock"); err == nil {
+		made = lock.ModTime()
+	}
+	return fmt.Sprintf("%s\x00%s\x00%d\x00", machine, stateDir, made.UnixNano())
+}
+
 // Main is the daemon's process. A [Client] starts it.
 func Main(stateDir string) error {
 	listener, err := resident.Listener()
@@ -107,10 +119,9 @@ func Main(stateDir string) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	machine, _ := os.Hostname() // only tells apart daemons that share a guest
 	d := &daemon{
 		ctx: ctx, stateDir: stateDir, dataDir: policy.DataDir(stateDir), started: time.Now(), lastCall: time.Now(),
-		pool:     runner.NewPool(backends, machine+"\x00"+stateDir+"\x00"),
+		pool:     runner.NewPool(backends, identity(stateDir)),
 		registry: runner.NewRegistry(filepath.Join(policy.DataDir(stateDir), "sandboxes")),
 		leave:    make(chan bool, 1),
 		clients:  map[*wire.Mux]struct{}{},
