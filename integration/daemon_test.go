@@ -123,6 +123,7 @@ func TestAKilledDaemonOrGuestFailsTheCallAndLeavesNothingStuck(t *testing.T) {
 	if got := k.wait(); got.Code != 125 || !strings.Contains(got.Stderr, "lost the connection") {
 		t.Errorf("got %+v", got)
 	}
+	e.Fails(125, []string{"lost the connection to the sandbox", "fix:"}, "run", "--", "sh", "-c", "kill $PPID; exec sleep 600")
 	if got := e.Sh("cat runs"); got != "run\nrun" {
 		t.Errorf("the two commands ran as %q", got)
 	}

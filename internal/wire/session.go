@@ -3,13 +3,20 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
+
+	"clawbridge/internal/fault"
 )
 
 // maxUnacked bounds what a session keeps for sending again.
 const maxUnacked = 8 << 20
+
+// errFarewell is only ever shown on the host, so it speaks of the guest.
+var errFarewell = fault.WithFix(fmt.Errorf("%w to the sandbox: its guest was stopped", ErrLost),
+	"the next command starts a new one; a command that was running has not been run again")
 
 // A session is a byte stream that outlives its links. While it has none, Read and Write wait.
 type session struct {
@@ -204,7 +211,7 @@ func (s *session) account(l *link, n int, head *header) error {
 		return nil
 	}
 	if head.Size == farewell {
-		return io.EOF
+		return errFarewell
 	}
 	if err := s.acknowledge(head.Ack); err != nil {
 		return err
