@@ -139,7 +139,7 @@ func TestDockerSetupRunsOnceAndAStoppedContainerResumes(t *testing.T) {
 	c.Must("daemon", "stop")
 	c.Fails(125, []string{"--force"}, "sandbox", "recreate", "--all", "--config", c.WriteFile(c.Dir+"/empty.json", "{}"))
 	// A newer build puts its own guest in.
-	c.Succeed(c.Program(anotherBuild(c.Env), "run", "--", "true"))
+	c.Succeed(c.Program(otherBuild(c.Env), "run", "--", "true"))
 	if c.container().ID != first || c.Read("setups") != "ran\n" {
 		t.Error("the container was replaced")
 	}

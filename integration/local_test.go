@@ -107,6 +107,39 @@ func TestLocalMirrorsByDefault(t *testing.T) {
 	})
 }
 
+func TestLocalMountsSkillsOverItsCopy(t *testing.T) {
+	const generated = ".openclaw/sandbox-skills/skills"
+	eachUser(t, func(t *testing.T, c confined) {
+		c.Write(".openclaw/in", "mirrored ")
+		c.sh("echo work >.openclaw/sandbox-skills")
+		c.WriteFile(c.State+"/skills/a/SKILL.md", "intact ")
+		c.prints("cat .openclaw/in "+generated+"/a/SKILL.md .openclaw/sandbox-skills.moved-*; rm .openclaw/*.moved-*; echo back >.openclaw/out", "mirrored intact work")
+		if got := c.Read(".openclaw/out"); got != "back\n" {
+			t.Errorf("the mirror brought %q", got)
+		}
+		c.Check(os.RemoveAll(c.Workspace + "/.openclaw"))
+		c.cannot("test -e .openclaw/in", "chmod u+w "+generated+"/a/SKILL.md", "rm -f "+generated+"/a/SKILL.md", "mv .openclaw moved", "mv .openclaw/sandbox-skills .openclaw/moved")
+		if left, err := os.ReadDir(c.Workspace); err != nil || len(left) > 0 {
+			t.Errorf("the project has %v (%v)", left, err)
+		}
+	})
+}
+
+func TestLocalMountPointGoesWithTheLastSandbox(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Local, harness.Mode("bind"))
+	e.SetSandbox("scope", "session")
+	e.WriteFile(e.State+"/skills/a/SKILL.md", "")
+	e.Sh("true")
+	e.Must("run", "--session", "other", "--", "true")
+	for _, last := range []bool{false, true} {
+		e.Must("sandbox", "recreate", "--force", fmt.Sprint("--all=", last))
+		if left, _ := os.ReadDir(e.Workspace); (len(left) == 0) != last {
+			t.Errorf("the project has %v; every sandbox is gone: %v", left, last)
+		}
+	}
+}
+
 func TestLocalOutlivesItsDaemonAndItsGuest(t *testing.T) {
 	eachUser(t, func(t *testing.T, c confined) {
 		c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")
@@ -131,22 +164,13 @@ func TestLocalUpgradeLetsOldJobsFinish(t *testing.T) {
 	t.Parallel()
 	c := confine(t, false, harness.Local, harness.Mode("bind"))
 	c.sh(`(while [ ! -e end ]; do sleep 0.05; done; touch ended) >/dev/null 2>&1 &`)
-	c.Succeed(c.Program(anotherBuild(c.Env), "run", "--", "touch", "end"))
+	newer := otherBuild(c.Env)
+	c.Check(os.Chmod(newer, 0o700)) // which root's sandbox must run all the same
+	c.Succeed(c.Program(newer, "run", "--", "touch", "end"))
 	harness.Eventually(t, "the old job ends by itself", func() bool {
 		_, err := os.Stat(c.Workspace + "/ended")
 		return err == nil
 	})
-}
-
-// anotherBuild is the command with another build id, readable by its owner only.
-func anotherBuild(e *harness.Env) string {
-	id := strings.TrimSpace(e.Succeed(e.Program("go", "tool", "buildid", harness.Binary)))
-	program := strings.Replace(e.ReadFile(harness.Binary), id, strings.Repeat("x", len(id)), 1)
-	// Written by another process, since a child forked while we had it open would make it "busy".
-	write := e.Program("sh", "-c", `umask 077; cat >"$0" && chmod 700 "$0"`, e.Dir+"/openclaw")
-	write.Stdin = strings.NewReader(program)
-	e.Succeed(write)
-	return e.Dir + "/openclaw"
 }
 
 // withoutNamespaces runs the command where the limit on user namespaces is zero.

@@ -110,6 +110,9 @@ func TestGeneratedSkillsAreReadableAndLeaveNoLitter(t *testing.T) {
 		}
 
 		e.Must("sandbox", "recreate", "--force")
+		if _, err := os.Stat(e.Workspace + "/.openclaw"); err == nil {
+			t.Error("the mount point outlived the sandbox")
+		}
 		shPrints(e, "cat "+generated+"/linked/SKILL.md", "edited")
 	})
 }

@@ -2,10 +2,13 @@ package daemon
 
 import (
 	"context"
+	"os"
+	"slices"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/wire"
 	"clawbridge/runner"
+	"clawbridge/runner/confine"
 	"clawbridge/sync/stage"
 )
 
@@ -27,7 +30,7 @@ func newStaging(d *daemon) hooks {
 		if err != nil {
 			return AddedMedia{}, err
 		}
-		paths, err := stager.Media(ctx, staged(sb), c.views(sb), files, func(done, total int64) { c.Progress("adding media", done, total) })
+		paths, err := stager.Media(ctx, c.staged(sb), files, func(done, total int64) { c.Progress("adding media", done, total) })
 		return AddedMedia{paths, wire.ErrorOf(err)}, nil
 	})
 	return hooks{
@@ -37,24 +40,41 @@ func newStaging(d *daemon) hooks {
 			if !getsFurnished(sb) {
 				return nil
 			}
-			if err := stage.Private(ctx, sb.Spec); err != nil || !staged(sb).OnHost() {
+			if err := stage.Private(ctx, sb.Spec); err != nil || !stage.SkillsOnHost(sb.Spec) {
 				return err
 			}
-			return stager.Skills(ctx, staged(sb), c.Notice)
+			return stager.Skills(ctx, c.staged(sb), c.Notice)
 		},
 		furnish: func(ctx context.Context, c *call, sb *runner.Sandbox) error {
-			if !getsFurnished(sb) || staged(sb).OnHost() {
+			if !getsFurnished(sb) || stage.SkillsOnHost(sb.Spec) {
 				return nil
 			}
-			return stager.Skills(ctx, staged(sb), c.Notice)
+			return stager.Skills(ctx, c.staged(sb), c.Notice)
 		},
-		forget: func(ctx context.Context, _ *call, sb *runner.Sandbox) error { return stager.Forget(ctx, staged(sb)) },
-		stop:   func(context.Context, bool) error { return stager.Close() },
+		forget: func(ctx context.Context, c *call, sb *runner.Sandbox) error {
+			// First, so that the last of several removals at once finds no other's skills.
+			err := stager.Forget(ctx, stage.Sandbox{Key: sb.Key, Spec: sb.Spec})
+			if getsFurnished(sb) && !c.bindsElsewhere(sb) {
+				confine.RemoveMountPoint(sb.Spec)
+			}
+			return err
+		},
+		stop: func(context.Context, bool) error { return stager.Close() },
 	}
 }
 
-func staged(sb *runner.Sandbox) stage.Sandbox {
-	return stage.Sandbox{Key: sb.Key, Spec: sb.Spec, Conn: sb.Conn, Workspace: sb.Layout.Workspace}
+func (c *call) staged(sb *runner.Sandbox) stage.Sandbox {
+	record, _ := c.d.registry.Get(sb.Key) // a sandbox with no record has no incarnation yet
+	return stage.Sandbox{Key: sb.Key, Spec: sb.Spec, Conn: sb.Conn, Workspace: sb.Layout.Workspace, Incarnation: record.Incarnation, Views: c.views(sb)}
+}
+
+// bindsElsewhere reports whether another sandbox has skills mounted in sb's project. It would lose
+// them with their mount point.
+func (c *call) bindsElsewhere(sb *runner.Sandbox) bool {
+	return slices.ContainsFunc(c.records(), func(other runner.Record) bool {
+		staged, _ := os.ReadDir(stage.SkillsDir(other.Spec))
+		return other.Key != sb.Key && len(staged) > 0 && !isCopy(other.Spec) && sourceOf(other.Spec) == sourceOf(sb.Spec)
+	})
 }
 
 // getsFurnished is false for the host and for a node, which are given nothing.

@@ -92,7 +92,7 @@ func newPlan(spec *policy.Spec, view View) (Plan, error) {
 		}
 		plan = plan.with(Mount{RoleBind, bind.Source, bind.Target, bind.ReadOnly, info.IsDir(), bind.Options})
 	}
-	skills, err := skillOverlays(spec, plan)
+	skills, err := skillOverlays(spec, view, plan)
 	if err != nil {
 		return nil, err
 	}

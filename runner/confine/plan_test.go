@@ -3,6 +3,7 @@ package confine
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,7 +31,7 @@ func project(t *testing.T, files ...string) (*policy.Spec, string) {
 		t.Fatal(err)
 	}
 	return &policy.Spec{
-		Sandboxed: true, Access: policy.AccessRW, WorkspaceMode: policy.WorkspaceBind,
+		Sandboxed: true, Backend: policy.BackendLocal, Access: policy.AccessRW, WorkspaceMode: policy.WorkspaceBind,
 		Workspace: root + "/w", StateDir: root + "/state", PrivateDir: root + "/state/private", Slug: "slug",
 	}, root
 }
@@ -45,10 +46,10 @@ func TestPlan(t *testing.T) {
 		{name: "nothing but the workspace"},
 		{name: "skills", files: []string{"w/skills/", "w/.agents/skills/"}, want: "pin /w/.agents, skills /w/.agents/skills ro, skills /w/skills ro"},
 		{name: "skills that a symlink leads elsewhere", files: []string{"out/skills/", "w/skills -> ../out", "w/.agents -> ../out"}},
-		{name: "no generated skills", files: []string{"state/clawbridge/skills/slug/"}},
-		{name: "generated skills", files: []string{"state/clawbridge/skills/slug/a/"},
+		{name: "no generated skills", files: []string{"state/clawbridge/skills/local-slug/"}},
+		{name: "generated skills", files: []string{"state/clawbridge/skills/local-slug/a/"},
 			want: "pin /w/.openclaw, pin /w/.openclaw/sandbox-skills, skills /w/.openclaw/sandbox-skills/skills ro"},
-		{name: "generated skills behind a symlink", files: []string{"state/clawbridge/skills/slug/a/", "out/", "w/.openclaw -> ../out"}, want: "refused"},
+		{name: "generated skills behind a symlink", files: []string{"state/clawbridge/skills/local-slug/a/", "out/", "w/.openclaw -> ../out"}, want: "refused"},
 		{name: "a config", files: []string{"w/a/b/config"}, protected: []string{"w/a/b/config"}, want: "pin /w/a, pin /w/a/b, hidden /w/a/b/config ro"},
 		{name: "a config among the skills", files: []string{"w/skills/a/config"}, protected: []string{"w/skills/a/config"},
 			want: "skills /w/skills ro, hidden /w/skills/a/config ro"},
@@ -116,5 +117,25 @@ func TestOnlyReplacingAFileMakesASurveyStale(t *testing.T) {
 	}
 	if err := os.Rename(root+"/w/new", root+"/w/config"); err != nil || !survey.Stale() {
 		t.Errorf("fresh after the config was replaced: %v", err)
+	}
+}
+
+func TestOnlyOurOwnEmptyMountPointIsRemoved(t *testing.T) {
+	for theirs, want := range map[string]string{
+		"w/": "", "w/.openclaw/": ".openclaw", "w/.openclaw/sandbox-skills/skills/": ".openclaw .openclaw/sandbox-skills .openclaw/sandbox-skills/skills",
+	} {
+		spec, root := project(t, "state/clawbridge/skills/local-slug/a/", theirs)
+		if _, err := newPlan(spec, View{Workspace: "/w"}); err != nil {
+			t.Fatal(err)
+		}
+		RemoveMountPoint(spec)
+		var left []string
+		err := fs.WalkDir(os.DirFS(root+"/w"), ".", func(name string, _ fs.DirEntry, err error) error {
+			left = append(left, name)
+			return err
+		})
+		if got := strings.Join(left[1:], " "); err != nil || got != want {
+			t.Errorf("with %s: left %q (%v), want %q", theirs, got, err, want)
+		}
 	}
 }

@@ -1,40 +1,59 @@
 package confine
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"strings"
+	"syscall"
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
 	"clawbridge/sync/stage"
 )
 
-// skillOverlays returns the read-only mounts over the skills in a bound, writable workspace.
-func skillOverlays(spec *policy.Spec, plan Plan) ([]Mount, error) {
-	workspace, bound := plan.Find(RoleWorkspace)
-	if !bound || workspace.ReadOnly {
-		return nil, nil
-	}
+// skillOverlays returns the read-only mounts over the skills in a writable workspace.
+func skillOverlays(spec *policy.Spec, view View, plan Plan) ([]Mount, error) {
 	var overlays []Mount
-	for _, rel := range []string{"skills", ".agents/skills"} {
-		if overlay := workspace.below(RoleSkills, rel); isRealDir(overlay.Source) {
-			overlays = append(overlays, overlay)
+	workspace, bound := plan.Find(RoleWorkspace)
+	if bound && !workspace.ReadOnly {
+		for _, rel := range []string{"skills", ".agents/skills"} {
+			if overlay := workspace.below(RoleSkills, rel); isRealDir(overlay.Source) {
+				overlays = append(overlays, overlay)
+			}
 		}
 	}
+	if !stage.Mounted(spec) {
+		return overlays, nil
+	}
 	staged := stage.SkillsDir(spec)
-	if entries, _ := os.ReadDir(staged); spec.Access != policy.AccessRW || len(entries) == 0 {
+	if entries, _ := os.ReadDir(staged); len(entries) == 0 {
 		return overlays, nil
 	}
 	rel := string(stage.SkillsPath(spec))
-	generated := workspace.below(RoleSkills, rel)
-	if err := makeMountPoint(workspace.Source, rel); err != nil {
-		return nil, fault.WithFix(fmt.Errorf("no place for the generated skills: %w", err), "move away whatever is in the way of %s", generated.Source)
-	}
 	var err error
+	if bound {
+		err = makeMountPoint(workspace.Source, rel)
+	} else if top, _, nested := strings.Cut(rel, "/"); nested {
+		// The mirror would carry it to where the mount needs a directory.
+		if info, absent := os.Lstat(filepath.Join(spec.Source(), top)); absent == nil && !info.IsDir() {
+			err = fmt.Errorf("%s is not a directory", top)
+		}
+	}
+	if err != nil {
+		return nil, fault.WithFix(fmt.Errorf("no place for the generated skills: %w", err), "move away whatever is in the way of %s", filepath.Join(spec.Source(), rel))
+	}
+	generated := Mount{Role: RoleSkills, Target: path.Join(view.Workspace, rel), ReadOnly: true, Dir: true}
 	generated.Source, err = filepath.EvalSymlinks(staged)
 	return append(overlays, generated), err
 }
+
+// ourMark tells the directories that we made in a project from the user's, and from the mount point
+// that OpenClaw keeps in the same place.
+const ourMark = fs.ModeSticky
 
 // makeMountPoint makes rel as the user, since an engine would make it as root. The sandbox may have
 // left symlinks on the way.
@@ -42,16 +61,48 @@ func makeMountPoint(dir, rel string) error {
 	if isRealDir(filepath.Join(dir, rel)) {
 		return nil
 	}
+	if parent := path.Dir(rel); parent != "." {
+		if err := makeMountPoint(dir, parent); err != nil {
+			return err
+		}
+	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if err := root.MkdirAll(rel, 0o755); err != nil {
+	if err := root.Mkdir(rel, 0o755); err == nil {
+		giveToOwner(root, rel)
+	} else if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if !isRealDir(filepath.Join(dir, rel)) {
-		return fmt.Errorf("%s leads through a symlink", rel)
+		return fmt.Errorf("%s is a file or a symlink", rel)
 	}
 	return nil
+}
+
+// giveToOwner marks a new directory, and keeps root from leaving one that the project's owner cannot
+// remove. Where the file system or our rights do not allow that, it serves as it is.
+func giveToOwner(root *os.Root, rel string) {
+	_ = root.Chmod(rel, 0o755|ourMark)
+	if info, err := root.Stat("."); err == nil && os.Geteuid() == 0 {
+		owner := info.Sys().(*syscall.Stat_t)
+		_ = root.Lchown(rel, int(owner.Uid), int(owner.Gid))
+	}
+}
+
+// RemoveMountPoint takes out of spec's project what was made there for the generated skills, as far as
+// it is empty. A sandbox that still has them mounted would lose them.
+func RemoveMountPoint(spec *policy.Spec) {
+	root, err := os.OpenRoot(spec.Source())
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	for rel := string(stage.SkillsPath(spec)); rel != "."; rel = path.Dir(rel) {
+		if info, err := root.Lstat(rel); err != nil || !info.IsDir() || info.Mode()&ourMark == 0 || root.Remove(rel) != nil {
+			return
+		}
+	}
 }

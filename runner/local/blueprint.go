@@ -67,6 +67,13 @@ func (m *machine) blueprint(plan confine.Plan, who user) (blueprint, error) {
 		}
 		design.Mounts = append(design.Mounts, mount{Source: source, Target: target})
 	}
+	if skills, ok := plan.Find(confine.RoleSkills); ok && private["workspace"] != "" {
+		pins, err := clearWay(filepath.Join(dir, "workspace"), strings.TrimPrefix(skills.Target, workspaceDir+"/"), who)
+		if err != nil {
+			return blueprint{}, fmt.Errorf("no place for the skills: %w", err)
+		}
+		design.Mounts = append(design.Mounts, pins...)
+	}
 	for _, planned := range plan {
 		shown := mount{Target: planned.Target, ReadOnly: planned.ReadOnly}
 		if planned.Role != confine.RoleHidden {

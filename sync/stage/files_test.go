@@ -50,7 +50,7 @@ func (w *world) addMedia(names ...string) ([]fsbridge.Path, error) {
 	if err != nil {
 		return nil, err
 	}
-	return w.stager.Media(w.Context(), w.sandbox(), nil, files, func(_, _ int64) {})
+	return w.stager.Media(w.Context(), w.sandbox(), files, func(_, _ int64) {})
 }
 
 func TestMediaTakesOneCallAndReplacesNothing(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/fault"
-	"clawbridge/internal/order"
 	"clawbridge/sync/scan"
 	"clawbridge/sync/stage/place"
 	"clawbridge/sync/tree"
@@ -74,7 +73,7 @@ func mediaName(name string) string {
 }
 
 // Media copies files into the sandbox's workspace, as [place.AddMedia] does.
-func (s *Stager) Media(ctx context.Context, sb Sandbox, views []order.View, files []MediaFile, progress func(done, total int64)) ([]fsbridge.Path, error) {
+func (s *Stager) Media(ctx context.Context, sb Sandbox, files []MediaFile, progress func(done, total int64)) ([]fsbridge.Path, error) {
 	var done, total int64
 	attachments := make([]place.Attachment, len(files))
 	for i, file := range files {
@@ -85,6 +84,7 @@ func (s *Stager) Media(ctx context.Context, sb Sandbox, views []order.View, file
 		}
 		attachments[i], total = place.Attachment{Name: file.Name, Source: source, Entry: entry}, total+entry.Size
 	}
+	views := sb.Views
 	if sb.OnHost() {
 		views = nil // the feeds are in the guest; they catch up by themselves
 	}

@@ -1,6 +1,7 @@
 package stage
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,8 +14,10 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/order"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
+	"clawbridge/sync/stage/place"
 )
 
 func remoteWorld(tb testing.TB) *world {
@@ -30,7 +33,7 @@ func TestSkillsGoWhereAccessAndModeSay(t *testing.T) {
 	}{
 		{policy.AccessNone, policy.WorkspaceBind, "private/slug/skills", []string{"own", "shared"}},
 		{policy.AccessRO, policy.WorkspaceMirror, "sandbox/skills", []string{"own", "shared"}},
-		{policy.AccessRW, policy.WorkspaceBind, "state/clawbridge/skills/slug", []string{".gitignore", "shared"}},
+		{policy.AccessRW, policy.WorkspaceBind, "state/clawbridge/skills/docker-slug", []string{".gitignore", "shared"}},
 		{policy.AccessRW, policy.WorkspaceRemote, "sandbox/.openclaw/sandbox-skills/skills", []string{".gitignore", "shared"}},
 	} {
 		t.Run(fmt.Sprint(c.access, " ", c.mode), func(t *testing.T) {
@@ -178,6 +181,54 @@ func TestEveryChangeIsSeenAndNoChangeCostsNoCall(t *testing.T) {
 			w.lists("sandbox/skills", "c")
 		})
 	}
+}
+
+func TestOnlyASandboxThatHadSkillsIsAskedAboutThem(t *testing.T) {
+	w := remoteWorld(t)
+	if w.stage(); w.calls.Load() != 0 {
+		t.Errorf("%d calls for no skills", w.calls.Load())
+	}
+	w.skill("managed/a")
+	w.stage()
+	w.restart()
+	w.check(os.RemoveAll(w.path("managed")))
+	w.stage()
+	w.lists("sandbox/skills")
+}
+
+func TestSkillsFollowANewSeedWhereNothingWatches(t *testing.T) {
+	w := remoteWorld(t)
+	router := new(wire.Router)
+	place.Serve(router, blindTrees{}, new(order.Feeds))
+	w.guest = wire.Pipe(router)
+	defer w.guest.Close()
+	w.skill("managed/a")
+	w.stage()
+	w.check(os.RemoveAll(w.path("sandbox/skills")))
+	w.seed = "another"
+	w.stage()
+	w.lists("sandbox/skills", "a")
+}
+
+// A reseeding stands for a mirror that finds its sandbox wiped.
+type reseeding struct{ *world }
+
+func (r reseeding) Ahead(context.Context) (order.Mark, error) {
+	return order.Mark{Feed: "mirror"}, os.Mkdir(r.path("sandbox"), 0o755)
+}
+func (reseeding) CatchUp(context.Context, order.Mark) error { return nil }
+func (reseeding) Reach(context.Context, uint64) error       { return nil }
+func (reseeding) Flush(context.Context) (uint64, error)     { return 0, nil }
+
+func TestTheCallThatSeedsAWipedMirrorHasItsSkills(t *testing.T) {
+	w := remoteWorld(t)
+	w.skill("managed/a")
+	w.check(os.Remove(w.path("sandbox")))
+	w.feeds.Add("mirror", reseeding{w})
+	sb := w.sandbox()
+	sb.Views = []order.View{reseeding{w}}
+	w.check(w.stager.Skills(t.Context(), sb, func(text string) { t.Error(text) }))
+	w.lists("sandbox/skills", "a")
 }
 
 // Without a watcher, files that are old enough are trusted by their times.

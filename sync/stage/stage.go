@@ -12,6 +12,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -41,12 +42,21 @@ func SkillsPath(spec *policy.Spec) fsbridge.Path {
 	return Generated(spec)
 }
 
-// SkillsDir is the host directory that a backend mounts read-only at [SkillsPath] when the project
-// itself is bound, so that no skill is ever copied into it. It is absent or empty without skills.
+// Mounted reports whether the backend shows [SkillsDir] read-only at [SkillsPath]. It does so where
+// the project itself is bound, so that no skill is ever copied into it, and over a copy of the
+// workspace that is sure to be on this machine.
+func Mounted(spec *policy.Spec) bool {
+	if spec.WorkspaceMode == policy.WorkspaceBind {
+		return spec.Access == policy.AccessRW
+	}
+	return spec.Backend == policy.BackendLocal
+}
+
+// SkillsDir is the host directory for [Mounted] skills. It is absent or empty without any.
 func SkillsDir(spec *policy.Spec) string { return besideProject(spec).String() }
 
 func besideProject(spec *policy.Spec) place.Location {
-	return place.Location{Root: policy.DataDir(spec.StateDir), Path: "skills/" + fsbridge.Path(spec.Slug)}
+	return place.Location{Root: policy.DataDir(spec.StateDir), Path: fsbridge.Path("skills/" + string(spec.Backend) + "-" + spec.Slug)}
 }
 
 // A Sandbox is what staging needs to know of one.
@@ -55,6 +65,18 @@ type Sandbox struct {
 	Spec      *policy.Spec
 	Conn      wire.Conn
 	Workspace string // as the guest sees it
+	// Incarnation changes when the workspace is seeded again.
+	Incarnation string
+	// Views are the workspace's, as for [order.Turn].
+	Views []order.View
+}
+
+// SkillsOnHost reports whether the skills are staged without the sandbox, and so before it starts.
+func SkillsOnHost(spec *policy.Spec) bool { return Sandbox{Spec: spec}.OnHost() || Mounted(spec) }
+
+// sentMark is an empty directory that exists once skills have been sent to the sandbox.
+func (sb Sandbox) sentMark() string {
+	return filepath.Join(policy.DataDir(sb.Spec.StateDir), "skills-sent", sb.Key)
 }
 
 // OnHost reports whether the workspace is a directory of the host's, which is then written directly:
@@ -74,7 +96,9 @@ type Stager struct {
 type skillStage struct {
 	turn  chan struct{} // a lock that can be waited for with a context
 	lease *place.Lease
-	told  []string
+	// incarnation is the one that the lease is about. A receiver that cannot watch never ends a lease.
+	incarnation string
+	told        []string
 }
 
 // New returns a Stager, which the caller closes.
@@ -108,15 +132,7 @@ func (s *Stager) Skills(ctx context.Context, sb Sandbox, notice func(string)) er
 	defer stage.unlock()
 
 	skills, problems := s.catalogs.choose(ctx, sb.Spec)
-	conn, workspace := s.reach(sb)
-	target := place.Target{Location: place.Location{Root: workspace, Path: SkillsPath(sb.Spec)}, HideFromGit: sb.Spec.Access == policy.AccessRW}
-	if sb.OnHost() && sb.Spec.Access == policy.AccessRW {
-		target.Location = besideProject(sb.Spec)
-	}
-	if !stage.lease.Covers(target, skills) {
-		stage.lease.Release()
-		stage.lease, err = place.Install(ctx, conn, target, skills)
-	}
+	err = s.refresh(ctx, sb, stage, skills)
 	switch {
 	case err != nil && (ctx.Err() != nil || errors.Is(err, fault.Unavailable)):
 		return err
@@ -130,6 +146,35 @@ func (s *Stager) Skills(ctx context.Context, sb Sandbox, notice func(string)) er
 	}
 	stage.told = problems
 	return nil
+}
+
+func (s *Stager) refresh(ctx context.Context, sb Sandbox, stage *skillStage, skills []place.Skill) (err error) {
+	conn, workspace := s.reach(sb)
+	target := place.Target{Location: place.Location{Root: workspace, Path: SkillsPath(sb.Spec)}, HideFromGit: sb.Spec.Access == policy.AccessRW}
+	if Mounted(sb.Spec) {
+		conn, target.Location = s.host, besideProject(sb.Spec)
+	}
+	if stage.lease.Covers(target, skills) && stage.incarnation == sb.Incarnation {
+		return nil
+	}
+	if !SkillsOnHost(sb.Spec) {
+		if _, err := os.Stat(sb.sentMark()); len(skills) == 0 && errors.Is(err, fs.ErrNotExist) {
+			return nil // nothing to send and nothing to take back: spare the round trip
+		}
+		if err := os.MkdirAll(sb.sentMark(), 0o700); err != nil {
+			return err
+		}
+	}
+	stage.lease.Release()
+	stage.incarnation = sb.Incarnation
+	stage.lease, err = place.Install(ctx, conn, target, skills)
+	if errors.Is(err, fs.ErrNotExist) && !SkillsOnHost(sb.Spec) {
+		// A mirror seeds a wiped workspace again only within a turn. The call's own would be too late.
+		if err = place.Await(ctx, conn, sb.Views); err == nil {
+			stage.lease, err = place.Install(ctx, conn, target, skills)
+		}
+	}
+	return err
 }
 
 func (s *Stager) lock(ctx context.Context, key string) (*skillStage, error) {
@@ -154,8 +199,5 @@ func (s *Stager) Forget(ctx context.Context, sb Sandbox) error {
 	defer stage.unlock()
 	stage.lease.Release()
 	s.stages.Delete(sb.Key)
-	if sb.OnHost() && sb.Spec.Access == policy.AccessRW {
-		return os.RemoveAll(SkillsDir(sb.Spec))
-	}
-	return nil
+	return errors.Join(os.RemoveAll(SkillsDir(sb.Spec)), os.RemoveAll(sb.sentMark()))
 }

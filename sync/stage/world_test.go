@@ -29,7 +29,9 @@ type world struct {
 	spec   *policy.Spec
 	stager *Stager
 	guest  *wire.Mux
+	feeds  order.Feeds
 	calls  atomic.Int32
+	seed   string
 
 	mu      sync.Mutex
 	notices []string
@@ -38,7 +40,7 @@ type world struct {
 func newWorld(tb testing.TB, access policy.Access, mode policy.WorkspaceMode) *world {
 	w := &world{TB: tb, dir: tb.TempDir()}
 	w.spec = &policy.Spec{
-		Sandboxed: true, Access: access, WorkspaceMode: mode, Slug: "slug",
+		Sandboxed: true, Backend: policy.BackendDocker, Access: access, WorkspaceMode: mode, Slug: "slug",
 		StateDir: w.path("state"), Workspace: w.path("project"), SandboxRoot: w.path("private"), PrivateDir: w.path("private/slug"),
 		Skills: policy.Skills{Dirs: []string{w.path("project/skills"), w.path("project/.agents/skills"), w.path("managed"), w.path("extra")}},
 	}
@@ -52,7 +54,7 @@ func newWorld(tb testing.TB, access policy.Access, mode policy.WorkspaceMode) *w
 // restart stands for a new daemon and a new guest.
 func (w *world) restart() {
 	router := new(wire.Router)
-	place.Serve(router, localfs.Trees{}, new(order.Feeds))
+	place.Serve(router, localfs.Trees{}, &w.feeds)
 	stager, guest := New(), wire.Pipe(router)
 	w.Cleanup(func() { stager.Close(); guest.Close() })
 	w.stager, w.guest = stager, guest
@@ -65,7 +67,7 @@ func (w *world) Open(ctx context.Context, method string) (*wire.Stream, error) {
 }
 
 func (w *world) sandbox() Sandbox {
-	return Sandbox{Key: "key", Spec: w.spec, Conn: w, Workspace: w.path("sandbox")}
+	return Sandbox{Key: "key", Spec: w.spec, Conn: w, Workspace: w.path("sandbox"), Incarnation: w.seed}
 }
 
 func (w *world) path(name string) string { return filepath.Join(w.dir, name) }

@@ -37,6 +37,19 @@ func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds) {
 	mediaMethod.Handle(router, func(ctx context.Context, r mediaRequest, s *wire.Stream) error {
 		return receiveMedia(ctx, trees, feeds, r, s)
 	})
+	awaitMethod.Handle(router, func(ctx context.Context, ahead []order.Mark) ([]order.Mark, error) {
+		if err := feeds.Reach(ctx, ahead); err != nil {
+			return nil, err
+		}
+		return feeds.Flush(ctx, ahead), nil
+	})
+}
+
+const awaitMethod = wire.Method[[]order.Mark, []order.Mark]("stage.await")
+
+// Await returns once the workspace is as a call would find it.
+func Await(ctx context.Context, conn wire.Conn, views []order.View) error {
+	return order.Turn(ctx, views, func(ahead []order.Mark) ([]order.Mark, error) { return awaitMethod.Call(ctx, conn, ahead) })
 }
 
 // send streams the contents of items, whose paths are relative to root on this machine.

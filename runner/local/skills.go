@@ -1,0 +1,50 @@
+//go:build linux && (amd64 || arm64)
+
+package local
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// clearWay makes rel an empty directory in the sandbox's copy of the workspace, for the skills to be
+// mounted on. It returns mounts of the directories above on themselves, so that none can be renamed.
+//
+// What a command has left in the way is moved aside. Covering it would hide work, and refusing to
+// start would leave no way to reach it.
+func clearWay(workspace, rel string, who user) (pins []mount, err error) {
+	root, err := os.OpenRoot(workspace)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	dir := ""
+	for name := range strings.SplitSeq(rel, "/") {
+		dir = path.Join(dir, name)
+		if info, err := root.Lstat(dir); err == nil && (!info.IsDir() || dir == rel && hasEntries(root, dir)) {
+			if err := root.Rename(dir, dir+".moved-"+time.Now().UTC().Format("20060102T150405.000")); err != nil {
+				return nil, err
+			}
+		}
+		if err := root.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		if err := root.Lchown(dir, who.UID, who.GID); err != nil {
+			return nil, err
+		}
+		if dir != rel {
+			pins = append(pins, mount{Source: filepath.Join(workspace, dir), Target: path.Join(workspaceDir, dir)})
+		}
+	}
+	return pins, nil
+}
+
+func hasEntries(root *os.Root, dir string) bool {
+	entries, err := fs.ReadDir(root.FS(), dir)
+	return err != nil || len(entries) > 0
+}
