@@ -19,6 +19,7 @@ func TestLocalShowsTheSystemAndNothingOfTheUser(t *testing.T) {
 		c.prints(`echo a | awk '{print $1}'; id -un; hostname; echo "$PATH"; getent hosts localhost >/dev/null; touch ~/a /tmp/a /var/tmp/b /dev/shm/a`,
 			"a\nsandbox\nsandbox\n/usr/share:/usr/bin:/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin")
 		c.prints(`grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sort -u`, "0000000000000000\n1\n2")
+		c.prints(`git init -q && git commit -q --allow-empty -m first && git log --format=%an`, "sandbox")
 		c.prints(`ls /dev`, "fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero")
 		c.cannot("test -e "+secret, "test -e "+c.State, "test -e /etc/shadow", "test -e /root", "test -e /home",
 			"env | grep hush", "grep -a hush /proc/1/environ", "test $(ls -d /proc/[0-9]* | wc -l) -gt 8",

@@ -171,7 +171,9 @@ func etcFiles(who user) map[string]string {
 	return map[string]string{
 		"passwd": fmt.Sprintf("root:x:0:0::/root:/bin/sh\n%s:x:%d:%d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
 			hostname, who.UID, who.GID, homeDir),
-		"group":         fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", hostname, who.GID),
+		"group": fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", hostname, who.GID),
+		// Git refuses to commit without an author, and the user's own settings are out of reach.
+		"gitconfig":     "[user]\n\tname = " + hostname + "\n\temail = " + hostname + "@localhost\n",
 		"hostname":      hostname + "\n",
 		"hosts":         "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
