@@ -18,11 +18,14 @@ func BenchmarkSeed(b *testing.B) {
 		e.CopyGoSource("", e.Workspace)
 		peer, there := e.PeerConfig(true), e.Server.Home+"/peer"
 		ssh := "ssh -F " + peer
-		empty := func() { mirrorOnHost(e, fmt.Sprintf("%s %s 'rm -rf %s; mkdir %[3]s'; sync", ssh, sshd.Alias, there)) }
+		// Old trees are moved away, since ext4 is slow to make files where it has just removed many.
+		empty := func() {
+			mirrorOnHost(e, fmt.Sprintf("%s %s 'mkdir -p %s; mv %[3]s $(mktemp -d -p .); mkdir %[3]s'", ssh, sshd.Alias, there))
+		}
 		harness.Compare(b, "seed Go's src, login included", 3,
 			harness.Contender{Name: "openclaw", Work: func() { e.Sh("true") }, Before: func() {
 				e.Must("daemon", "stop")
-				mirrorOnHost(e, fmt.Sprintf("rm -rf %s %s/clawbridge/mirrors %[2]s/clawbridge/sandboxes; sync", seedRoot(e), e.State))
+				mirrorOnHost(e, fmt.Sprintf("mv %s $(mktemp -d -p ..); rm -r %s/clawbridge/mirrors %[2]s/clawbridge/sandboxes", seedRoot(e), e.State))
 			}},
 			harness.Contender{Name: "tar, zstd and a warm ssh", Before: empty, Work: harness.IfInstalled(func() {
 				mirrorOnHost(e, fmt.Sprintf("tar c . | zstd -3 | %s %s 'zstd -d | tar x -C %s'", ssh, sshd.Alias, there))

@@ -40,7 +40,7 @@ func newMirrors(d *daemon) hooks {
 	ms.serveCommands()
 	ms.serveWatching()
 	return hooks{
-		fill: ms.fill, views: ms.views, inspect: ms.inspect, release: ms.release, forget: ms.forget,
+		stage: ms.anticipate, fill: ms.fill, views: ms.views, inspect: ms.inspect, release: ms.release, forget: ms.forget,
 		start: ms.resumeWatches, busy: ms.watching, stop: ms.stop,
 	}
 }
@@ -90,7 +90,7 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := mirror.Open(ms.d.ctx, mirror.Config{
+	m := mirror.New(ms.d.ctx, mirror.Config{
 		Trees: localfs.Trees{}, Dir: dir, Boot: boot, History: ms.openHistory,
 		Seeded: func(seed mirror.Seed) error {
 			if record, err := ms.d.registry.Get(key); err != nil || record.Incarnation == seed.ID {
@@ -99,9 +99,6 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 			return ms.d.registry.Update(key, func(r *runner.Record) { r.Incarnation, r.Adopted = seed.ID, !seed.Created })
 		},
 	})
-	if err != nil {
-		return nil, fmt.Errorf("open the mirror in %s: %w", ms.dirOf(key), err)
-	}
 	ms.byKey[key] = m
 	return m, nil
 }
@@ -148,6 +145,30 @@ func linkOf(sb *runner.Sandbox) mirror.Link {
 	return mirror.Link{Conn: sb.Conn, Session: sb.Session(), Foreign: sb.Foreign()}
 }
 
+func (ms *mirrors) loaded(key string) *mirror.Mirror {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return ms.byKey[key]
+}
+
+// maySeed is false in remote mode once there has been a sandbox: it held the truth, and a fresh seed
+// would hide that it was lost.
+func (ms *mirrors) maySeed(sb *runner.Sandbox) bool {
+	record, _ := ms.d.registry.Get(sb.Key) // entering has refused one that cannot be read
+	return isMirrored(sb.Spec) || record.Incarnation == "" || sb.Spec.Node != ""
+}
+
+func (ms *mirrors) anticipate(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	if !isCopy(sb.Spec) || ms.loaded(sb.Key) != nil {
+		return nil
+	}
+	m, err := ms.get(sb.Key)
+	if err == nil {
+		m.Anticipate(mirrorSettings(sb), ms.maySeed(sb))
+	}
+	return err
+}
+
 func (ms *mirrors) fill(ctx context.Context, c *call, sb *runner.Sandbox) error {
 	if !isCopy(sb.Spec) {
 		return nil
@@ -156,13 +177,7 @@ func (ms *mirrors) fill(ctx context.Context, c *call, sb *runner.Sandbox) error 
 	if err != nil {
 		return err
 	}
-	record, err := ms.d.registry.Get(sb.Key)
-	if err != nil {
-		return err
-	}
-	// In remote mode the sandbox held the truth, and a fresh seed would hide that it was lost.
-	mayCreate := isMirrored(sb.Spec) || record.Incarnation == "" || sb.Spec.Node != ""
-	if err := m.Prepare(ctx, c, mirrorSettings(sb), linkOf(sb), mayCreate); err != nil {
+	if err := m.Prepare(ctx, c, mirrorSettings(sb), linkOf(sb), ms.maySeed(sb)); err != nil {
 		return err
 	}
 	ms.continueWatch(sb, m)
@@ -170,9 +185,7 @@ func (ms *mirrors) fill(ctx context.Context, c *call, sb *runner.Sandbox) error 
 }
 
 func (ms *mirrors) views(c *call, sb *runner.Sandbox) []order.View {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	if m := ms.byKey[sb.Key]; m != nil && isMirrored(sb.Spec) {
+	if m := ms.loaded(sb.Key); m != nil && isMirrored(sb.Spec) {
 		return []order.View{m.View(c)}
 	}
 	return nil

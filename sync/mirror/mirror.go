@@ -14,6 +14,7 @@ package mirror
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -124,25 +125,48 @@ type Mirror struct {
 	trouble  error // of the last work that nobody waited for
 }
 
-// Open reads the journal, and touches neither side.
-func Open(ctx context.Context, config Config) (*Mirror, error) {
+// New returns a mirror that has read nothing yet. It outlives ctx.
+func New(ctx context.Context, config Config) *Mirror {
 	m := &Mirror{
 		config: config, wake: make(chan struct{}, 1), attention: make(chan struct{}, 1), lock: make(chan struct{}, 1), dirty: tree.Set{},
 		skipped: map[tree.Path]string{}, attempts: map[tree.Path]int{}, retries: map[tree.Path]time.Time{},
 	}
-	var err error
-	if m.told, err = loadTold(ctx, config.Dir); err == nil {
-		m.journal, err = journal.Open(ctx, config.Dir, config.Boot, config.Trees)
-	}
-	if err != nil {
-		return nil, errors.Join(err, config.Dir.Close())
-	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.workers.Go(m.background)
-	return m, nil
+	return m
 }
 
-// Close stops all work. What was under way is taken up again after the next Open.
+// load reads the journal, once that succeeds.
+func (m *Mirror) load() (err error) {
+	if m.journal != nil {
+		return nil
+	}
+	var opened *journal.Journal
+	if m.told, err = loadTold(m.ctx, m.config.Dir); err == nil {
+		opened, err = journal.Open(m.ctx, m.config.Dir, m.config.Boot, m.config.Trees)
+	}
+	if err != nil {
+		return fmt.Errorf("read the mirror's state: %w", err)
+	}
+	m.journal = opened
+	return nil
+}
+
+// Anticipate starts on what Prepare will need of the host, while the link is still being made.
+// With scan, that includes the workspace.
+func (m *Mirror) Anticipate(settings Settings, scan bool) {
+	m.workers.Go(func() {
+		_ = m.with(m.ctx, nil, func() error { // Prepare meets any failure again
+			if !scan || m.Conn != nil {
+				return nil
+			}
+			m.Settings = settings
+			return m.openLocal(m.ctx)
+		})
+	})
+}
+
+// Close stops all work. What was under way is taken up again by the next mirror.
 func (m *Mirror) Close() error {
 	m.drain()
 	m.cancel()
@@ -150,7 +174,11 @@ func (m *Mirror) Close() error {
 	m.dropFeed()
 	m.workers.Wait()
 	m.dropLocal()
-	return errors.Join(m.past.close(), m.journal.Close(), m.config.Dir.Close())
+	err := m.past.close()
+	if m.journal != nil {
+		err = errors.Join(err, m.journal.Close())
+	}
+	return errors.Join(err, m.config.Dir.Close())
 }
 
 // drain gives a push that is under way a moment to be answered, so that the base has it.
@@ -175,7 +203,10 @@ func (m *Mirror) with(ctx context.Context, user User, work func() error) error {
 		return errClosed
 	}
 	m.user = user
-	err := work()
+	err := m.load()
+	if err == nil {
+		err = work()
+	}
 	var notices []string
 	if m.user = nil; user != nil {
 		notices, m.notices = m.notices, nil
@@ -226,7 +257,7 @@ func (m *Mirror) Prepare(ctx context.Context, user User, settings Settings, link
 			err = m.connect(ctx, mayCreate)
 		} else {
 			_, err = m.seed(ctx, mayCreate)
-			m.dropLocal()
+			m.poke() // to save the index
 		}
 		if err == nil {
 			m.prepared.Store(wanted)

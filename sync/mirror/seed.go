@@ -73,7 +73,12 @@ func (m *Mirror) trySeed(ctx context.Context, request replica.SeedRequest) (stat
 	// The scan starts ahead of the answer wherever it is likely to be needed.
 	scanCtx, stopScan := context.WithCancel(ctx)
 	defer stopScan()
-	scanned := sync.OnceValue(func() error { return m.openLocal(scanCtx) })
+	scanned := sync.OnceValue(func() error {
+		if err := m.refreshLocal(); err != nil {
+			return err
+		}
+		return m.openLocal(scanCtx)
+	})
 	if early := m.TwoWay || request.ID != ""; early {
 		go scanned() //nolint:errcheck // it is asked again where it matters
 		defer func() {
@@ -214,11 +219,7 @@ func (m *Mirror) reap(part *sowing, outcomes []replica.Outcome) error {
 		m.skipped[p] = fmt.Sprintf("it was left out of the seed: %v", err)
 		m.local.Suspect(p)
 	}
-	if err := m.journal.Record(m.ctx, missing); err != nil || len(missing) == 0 {
-		return err
-	}
-	_, err := m.local.Refresh(m.ctx)
-	return err
+	return m.journal.Record(m.ctx, missing)
 }
 
 // enter applies a sandbox's updates to the picture of its tree.

@@ -62,7 +62,9 @@ func (m *Mirror) Status(ctx context.Context) Status {
 		status = m.status()
 		return nil
 	})
-	if err != nil {
+	if err != nil && ctx.Err() == nil {
+		status.Problem = err.Error()
+	} else if err != nil {
 		if status = (Status{Connected: true}); m.summary.Load() != nil {
 			status = *m.summary.Load()
 		}

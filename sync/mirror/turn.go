@@ -186,7 +186,7 @@ func (m *Mirror) background() {
 		case <-changed:
 			time.Sleep(rest)
 		}
-		_ = m.with(m.ctx, nil, func() error { // it fails only when the mirror is closed
+		_ = m.with(m.ctx, nil, func() error { // it fails only where the next call will too
 			changed, due = nil, nil
 			told := len(m.notices)
 			err := m.tend(looked)
@@ -216,8 +216,10 @@ func (m *Mirror) tend(looked bool) error {
 	news, err := m.absorbReady()
 	watched, f := m.watching.Load(), m.feed
 	switch {
-	case !m.TwoWay || m.prepared.Load() == nil:
+	case m.prepared.Load() == nil:
 		return nil
+	case !m.TwoWay:
+		m.leave()
 	case f == nil && (!watched || !looked && m.trouble != nil):
 		return cmp.Or(err, m.trouble)
 	case f == nil, looked, f.paused && f.used, f.watching != watched, len(m.dirty) > 0 && (news || watched):

@@ -96,13 +96,11 @@ func (w *world) start() error {
 	if w.mirror == nil {
 		dir, err := w.host.Open(w.ctx, w.dir+"/host/mirror")
 		w.check(err)
-		w.mirror, err = mirror.Open(w.ctx, mirror.Config{
+		w.mirror = mirror.New(w.ctx, mirror.Config{
 			Trees: w.host, Dir: dir, Boot: w.boot, Seeded: func(mirror.Seed) error { return nil },
 			History: func(string) (fsbridge.FS, error) { return w.host.Open(w.ctx, w.dir+"/host/history") },
 		})
-		if err != nil {
-			return err
-		}
+		w.mirror.Anticipate(w.settings, true)
 		router := &wire.Router{}
 		w.feeds = &order.Feeds{}
 		w.serve(router)

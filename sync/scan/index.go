@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"clawbridge/fsbridge"
@@ -139,7 +140,9 @@ func (x *Index) Refresh(ctx context.Context) ([]tree.Change, error) {
 	} else {
 		seen := x.watcher.Drain()
 		for _, p := range seen.Paths {
-			x.Suspect(p)
+			if _, replaced := slices.BinarySearch(seen.Replaced, p); replaced || !x.Tree.HasDir(p) || !x.touched(ctx, p) {
+				x.Suspect(p)
+			}
 		}
 		if seen.Lost {
 			x.Suspect(fsbridge.Root)
@@ -168,6 +171,15 @@ func (x *Index) Refresh(ctx context.Context) ([]tree.Change, error) {
 	x.unsaved = x.unsaved || len(changes)+len(s.unread) > 0
 	x.suspects, x.scanned, x.took = tree.Set{}, true, time.Since(began)
 	return changes, x.Tree.CheckSize()
+}
+
+// touched reports whether an event on a directory changed nothing but its times.
+func (x *Index) touched(ctx context.Context, dir tree.Path) bool {
+	info, err := x.FS.Stat(ctx, dir)
+	if dir == fsbridge.Root {
+		return err == nil && info.Mode == x.root.Mode
+	}
+	return err == nil && tree.Same(entryOf(info), x.Tree.Get(dir)) && info.Device == x.root.Device
 }
 
 // Enter records a change that the caller has made.
