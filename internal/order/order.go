@@ -34,7 +34,7 @@ type View interface {
 	CatchUp(ctx context.Context, mark Mark) error
 }
 
-// A Feed is the guest's end.
+// A Feed is the guest's end. A call gives both methods the same ctx, by which a feed may know it.
 type Feed interface {
 	// Reach returns once the host's writes up to seq are applied, or the feed has ended.
 	Reach(ctx context.Context, seq uint64) error

@@ -20,8 +20,10 @@ type executeRequest struct {
 func Handle(router *wire.Router, starter Starter, feeds *order.Feeds) {
 	execute.Handle(router, func(ctx context.Context, request executeRequest, s *wire.Stream) error {
 		var unreached error
+		var call context.Context
 		inTurn := starterFunc(func(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
-			if unreached = feeds.Reach(ctx, request.Ahead); unreached != nil {
+			call = ctx
+			if unreached = feeds.Reach(call, request.Ahead); unreached != nil {
 				return nil, unreached
 			}
 			return starter.Start(ctx, cmd, stdio)
@@ -29,7 +31,7 @@ func Handle(router *wire.Router, starter Starter, feeds *order.Feeds) {
 		var back []order.Mark
 		err := Serve(ctx, s, inTurn, request.Command, func(err error) error {
 			if unreached == nil {
-				back = feeds.Flush(ctx, request.Ahead)
+				back = feeds.Flush(call, request.Ahead)
 			}
 			return err
 		})

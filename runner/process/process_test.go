@@ -210,3 +210,30 @@ func TestAnInterruptCallsOffACommandThatWaitsToStart(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// openCalls is both ends of a feed, and holds the calls that have reached it and not flushed it.
+type openCalls map[context.Context]bool
+
+func (openCalls) Ahead(context.Context) (order.Mark, error) { return order.Mark{Feed: "open"}, nil }
+func (openCalls) CatchUp(context.Context, order.Mark) error { return nil }
+
+func (c openCalls) Reach(ctx context.Context, _ uint64) error {
+	c[ctx] = true
+	return nil
+}
+
+func (c openCalls) Flush(ctx context.Context) (uint64, error) {
+	delete(c, ctx)
+	return 0, nil
+}
+
+func TestAFeedKnowsACommandByOneContext(t *testing.T) {
+	router, feeds, calls := &wire.Router{}, &order.Feeds{}, openCalls{}
+	feeds.Add("open", calls)
+	process.Handle(router, process.Local{}, feeds)
+	conn := wire.Pipe(router)
+	defer conn.Close()
+	if _, err := run(t.Context(), process.InGuest{Conn: conn, Views: []order.View{calls}}, sh(t, "true"), process.Stdio{}); err != nil || len(calls) != 0 {
+		t.Errorf("got %v, with %d calls open", err, len(calls))
+	}
+}
