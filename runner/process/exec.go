@@ -3,6 +3,7 @@ package process
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 
 	"clawbridge/internal/order"
 	"clawbridge/internal/wire"
@@ -59,10 +60,14 @@ type InGuest struct {
 func (g InGuest) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
 	p := &guestProcess{done: make(chan struct{})}
 	started := make(chan struct{})
+	var decided atomic.Bool // whether the command is sent, by whoever comes first
 	go func() {
 		defer close(p.done)
 		var failure error // of the command, which does not spoil the turn
 		err := order.Turn(ctx, g.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
+			if decided.Swap(true) {
+				return nil, context.Cause(ctx)
+			}
 			s, err := execute.Open(ctx, g.Conn, executeRequest{cmd, ahead})
 			if err != nil {
 				return nil, err
@@ -80,6 +85,15 @@ func (g InGuest) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, 
 			p.err = err
 		}
 	}()
+	select {
+	case <-started:
+	case <-p.done:
+	case <-ctx.Done():
+		// A view may go on with a large upload, and nobody has to wait for that.
+		if !decided.Swap(true) {
+			return nil, context.Cause(ctx)
+		}
+	}
 	select {
 	case <-started:
 	case <-p.done:

@@ -237,3 +237,26 @@ func TestAFeedKnowsACommandByOneContext(t *testing.T) {
 		t.Errorf("got %v, with %d calls open", err, len(calls))
 	}
 }
+
+// busyMirror cannot stop sending until it is closed.
+type busyMirror struct {
+	order.View
+	closed <-chan struct{}
+}
+
+func (m busyMirror) Ahead(context.Context) (order.Mark, error) {
+	<-m.closed
+	return order.Mark{}, nil
+}
+
+func TestACancelledStartDoesNotWaitForAnUpload(t *testing.T) {
+	upload, endUpload := context.WithTimeout(t.Context(), time.Minute)
+	defer endUpload()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	starter := throughGuest(t).(process.InGuest)
+	starter.Views = []order.View{busyMirror{closed: upload.Done()}}
+	if _, err := starter.Start(ctx, sh(t, "true"), process.Stdio{}); !errors.Is(err, context.Canceled) || upload.Err() != nil {
+		t.Errorf("got %v, with the upload at %v", err, upload.Err())
+	}
+}
