@@ -130,6 +130,9 @@ func (Backend) Running(ctx context.Context, spec *policy.Spec, caller runner.Cal
 		return false, err
 	}
 	found, err := c.status(ctx)
+	if err == nil && found.phase == phaseAbsent {
+		err = runner.ErrAbsent
+	}
 	return found.phase == phaseReady, err
 }
 

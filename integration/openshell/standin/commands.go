@@ -65,7 +65,8 @@ func (c *cli) get() error {
 }
 
 func (c *cli) list() error {
-	output, limit, offset := c.flags.StringP("output", "o", "table", ""), new(int), new(int)
+	output := c.flags.StringP("output", "o", "table", "")
+	var limit, offset *int
 	if c.Profile == openshell.V01 {
 		limit, offset = c.flags.Int("page-size", 100, ""), c.flags.Int("page-token", 0, "")
 	} else {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -51,7 +52,7 @@ func (s *session) serve(requests <-chan *ssh.Request) {
 				_ = pty.Setsize(s.terminal, &pty.Winsize{Rows: uint16(size.Rows), Cols: uint16(size.Cols)})
 			}
 		case "signal":
-			if strings.Contains("HUP INT TERM KILL", text.First) {
+			if slices.Contains([]string{"HUP", "INT", "TERM", "KILL"}, text.First) {
 				s.signalGroup(unix.SignalNum("SIG" + text.First))
 			}
 		case "shell":

@@ -194,8 +194,8 @@ func TestUnfitMachinesSayWhy(t *testing.T) {
 	m := newMachine(t)
 	m.guest = "#!/bin/sh\nexit 1\n"
 	for before, want := range map[string]string{
-		`uname() { echo Haiku box m68k; }; `: "no guest for Haiku m68k",
-		"":                                   "does not run from " + m.cache(),
+		`uname() { echo Haiku box m68k; };`: "no guest for Haiku m68k",
+		"":                                  "does not run from " + m.cache(),
 	} {
 		m.before = before
 		if _, err := m.attach(); !errors.Is(err, ErrUnfit) || !strings.Contains(err.Error(), want) {

@@ -70,7 +70,7 @@ func (c *command) run(ctx context.Context, line string) (process.Exit, error) {
 		defer close(relayed)
 		code, reported = c.relay(stop)
 	}()
-	stopped, killed := c.supervise(ctx, relayed)
+	killed, stopped := c.supervise(ctx, relayed)
 
 	exit := process.Exit{Code: code, TimedOut: errors.Is(stopped, errTimedOut)}
 	if !reported {
@@ -96,7 +96,7 @@ func (c *command) run(ctx context.Context, line string) (process.Exit, error) {
 }
 
 // supervise returns once the output is delivered, and says why the command was stopped, if it was.
-func (c *command) supervise(ctx context.Context, relayed <-chan struct{}) (stopped error, killed bool) {
+func (c *command) supervise(ctx context.Context, relayed <-chan struct{}) (killed bool, stopped error) {
 	for ended := c.launcher.Ended(); !killed; {
 		select {
 		case <-relayed:
@@ -104,7 +104,7 @@ func (c *command) supervise(ctx context.Context, relayed <-chan struct{}) (stopp
 				stopped = cause
 			}
 			if stopped == nil {
-				return nil, false
+				return false, nil
 			}
 		case <-ctx.Done():
 			stopped = context.Cause(ctx)
@@ -120,7 +120,7 @@ func (c *command) supervise(ctx context.Context, relayed <-chan struct{}) (stopp
 	// Something that could not be killed may hold the output open.
 	defer time.AfterFunc(patience, func() { c.launcher.Close() }).Stop()
 	<-relayed
-	return stopped, true
+	return true, stopped
 }
 
 // status is the signal that ended the launcher itself, or 0.
