@@ -23,6 +23,7 @@ import (
 const (
 	errAbsent    fault.Code = "openshell_absent"
 	errDuplicate fault.Code = "openshell_duplicate"
+	errNotReady  fault.Code = "openshell_not_ready"
 	errUsage     fault.Code = "openshell_usage" // as for a flag that this version lacks
 )
 
@@ -111,6 +112,8 @@ func diagnose(stderr string) error {
 		return fault.WithFix(err, "check %s.workspace, and this login's rights there", settingsKey)
 	case says(`message: "sandbox not found"`):
 		return errAbsent.Errorf("%w", err)
+	case says("sandbox is not ready"):
+		return errNotReady.Errorf("%w", err)
 	case says("sandbox '") && says("' already exists"):
 		return errDuplicate.Errorf("%w", err)
 	case says("provider '"):

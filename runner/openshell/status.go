@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"clawbridge/internal/fault"
@@ -18,6 +19,7 @@ const (
 	phaseAbsent    = ""
 	phaseReady     = "Ready"
 	phaseStopped   = "Stopped"
+	phaseDeleting  = "Deleting"
 	phaseError     = "Error"
 	phaseCompleted = "Completed"
 )
@@ -45,6 +47,12 @@ func (c *cli) status(ctx context.Context) (status, error) {
 		return status{}, fault.Unavailable.Errorf("openshell sandbox get: no phase in %.300q", out)
 	}
 	return found, nil
+}
+
+// halted tells a sandbox whose processes are gone from one that is briefly out of touch.
+func (c *cli) halted(ctx context.Context) bool {
+	found, err := c.status(ctx)
+	return err == nil && slices.Contains([]string{phaseAbsent, phaseStopped, phaseDeleting, phaseError, phaseCompleted}, found.phase)
 }
 
 // parseJSON skips any log lines in front.

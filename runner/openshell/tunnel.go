@@ -15,7 +15,7 @@ import (
 // the sandbox has a new host key at each start.
 type tunnel struct {
 	client.Host
-	name string
+	cli *cli
 }
 
 func (c *cli) tunnel(ctx context.Context) (client.Host, error) {
@@ -38,7 +38,7 @@ func (c *cli) tunnel(ctx context.Context) (client.Host, error) {
 	}
 	return tunnel{client.Tunnel{
 		Name: c.Name, User: settings["User"], Command: proxy, Env: c.env, Timeout: c.Timeout, QuietLogin: "OPENSHELL_NO_LOGIN_SHELL",
-	}.Host(), c.Name}, nil
+	}.Host(), c}, nil
 }
 
 // Connect gives the proxy's own account of a failure, of which the SSH library sees only an end.
@@ -48,8 +48,8 @@ func (t tunnel) Connect(ctx context.Context, ask client.Ask) (client.Conn, error
 	if !ok || strings.TrimSpace(end.Stderr) == "" {
 		return conn, err
 	}
-	if err = diagnose(end.Stderr); errors.Is(err, errAbsent) {
+	if err = diagnose(end.Stderr); errors.Is(err, errAbsent) || errors.Is(err, errNotReady) && t.cli.halted(ctx) {
 		err = fmt.Errorf("%w: %w", wire.ErrGone, err)
 	}
-	return nil, fault.Unavailable.Errorf("connect to the OpenShell sandbox %s: %w", t.name, err)
+	return nil, fault.Unavailable.Errorf("connect to the OpenShell sandbox %s: %w", t.cli.Name, err)
 }

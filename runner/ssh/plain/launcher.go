@@ -86,7 +86,7 @@ func order(cmd process.Command, merged bool, token, mark string) (string, error)
 		stderr = 1
 	}
 	var line strings.Builder
-	fmt.Fprintf(&line, "%s clawbridge_stderr=%d; export CLAWBRIDGE_COMMAND=%s; ", token, stderr, mark)
+	fmt.Fprintf(&line, "%s clawbridge_stderr=%d; clawbridge_mark=%s; ", token, stderr, mark)
 	var unusual []string
 	for _, pair := range cmd.Env {
 		name, _, ok := strings.Cut(pair, "=")

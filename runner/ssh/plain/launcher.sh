@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2034,SC2154,SC2317
+# shellcheck shell=sh disable=SC3045,SC2034,SC2154,SC2317
 # Waits for one line that sets a command up and ends in a call of clawbridge_run, and reports on its
 # start and end. The end is marked in both outputs, since background children may hold them open.
 # It travels as one line, so every command ends with a semicolon.
@@ -24,6 +24,9 @@ clawbridge_find() {
 
 # clawbridge_run DIR PROGRAM ARGV...
 clawbridge_run() {
+  # The mark is a limit that Linux no longer heeds. Unlike a variable, it outlasts env -i, and can be
+  # read across Landlock domains. Shells differ in its flag.
+  [ -r /proc/self/limits ] && { command ulimit -S -x "$clawbridge_mark" || command ulimit -S -w "$clawbridge_mark"; };
   cd "$1" || { clawbridge_say workdir; exit; };
   clawbridge_find "$2" || { clawbridge_say $?; exit; };
   shift 2;

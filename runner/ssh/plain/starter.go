@@ -3,6 +3,8 @@ package plain
 import (
 	"context"
 	"crypto/rand"
+	mathrand "math/rand/v2"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -53,7 +55,7 @@ func (s *Starter) Close() error {
 
 // Start implements [process.Starter].
 func (s *Starter) Start(ctx context.Context, cmd process.Command, stdio process.Stdio) (process.Process, error) {
-	token, mark := rand.Text(), rand.Text()
+	token, mark := rand.Text(), strconv.Itoa(1<<30+mathrand.IntN(1<<30))
 	line, err := order(cmd, stdio.Merged() || cmd.Terminal != nil, token, mark)
 	if err != nil {
 		return nil, err

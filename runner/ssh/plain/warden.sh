@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2086,SC2046
 # Signals and kills commands, as told line by line, and ends those still running when its input ends.
 # A command is named by the pid of its launcher, which is spared so that it can report, and by a mark
-# in the environment of its descendants. It travels as one line, so every command ends with a semicolon.
+# that its descendants inherit. It travels as one line, so every command ends with a semicolon.
 
 # Prints pid, state, parent and group of every process, and on Linux its session.
 tasks() {
@@ -14,7 +14,7 @@ tasks() {
 
 # members LAUNCHER MARK SCOPE [KNOWN]: the whole tree, or the part of it in the launcher's group.
 members() {
-  marked=$(grep -l "CLAWBRIDGE_COMMAND=$2" /proc/[0-9]*/environ | tr -c 0-9 " ");
+  marked=$(grep -l "^Max file locks  *$2 " /proc/[0-9]*/limits | tr -c 0-9 " ");
   tasks | awk -v root="$1" -v scope="$3" -v known=" $(printf "%s " $4) $marked " '
     $2 !~ /^Z/ {
       parent[$1] = $3; group[$1] = $4;
