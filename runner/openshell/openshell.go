@@ -42,7 +42,9 @@ func (Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 		State:     stateDir,
 	}
 	if spec.WorkspaceMode == policy.WorkspaceMirror {
-		layout.Home = homeDir
+		if layout.Home = homeDir; spec.Plain {
+			layout.Home = stateDir + "/home" // SFTP may reach nothing outside /sandbox
+		}
 	}
 	if spec.Access == policy.AccessRO {
 		if layout.Agent = settings.RemoteAgentWorkspaceDir; !strings.HasPrefix(layout.Agent, "/sandbox/") {
