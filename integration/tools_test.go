@@ -81,17 +81,13 @@ func toolAwaitEnd(e *harness.Env, id string) {
 
 func TestToolsOnEachBackend(t *testing.T) { harness.EachBackend(t, checkTools) }
 
-func TestToolsInPlainMode(t *testing.T) {
-	t.Parallel()
-	e := harness.New(t, harness.SSH)
-	e.SetOwn("guest", false)
-	checkFileTools(e)
-	checkJob(e, func() {})
-}
-
 func checkTools(_ *testing.T, e *harness.Env) {
 	checkFileTools(e)
-	checkJob(e, func() { e.Must("daemon", "stop") })
+	checkJob(e, func() {
+		if e.Resident() {
+			e.Must("daemon", "stop")
+		}
+	})
 }
 
 func checkFileTools(e *harness.Env) {

@@ -1,0 +1,80 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"clawbridge/integration/harness"
+	"clawbridge/integration/openshell"
+	"clawbridge/integration/sshd"
+)
+
+func BenchmarkPlainRun(b *testing.B) {
+	e := harness.New(b, harness.Plain, harness.Far)
+	peer := e.PeerConfig(true)
+	e.Sh("true")
+	ours := harness.Contender{Name: "openclaw", Work: func() { e.Must("run", "--", "true") }}
+	harness.Compare(b, "warm true, far", 31, ours,
+		harness.Contender{Name: "ssh with a ControlMaster", Work: func() { e.Succeed(e.Program("ssh", "-F", peer, sshd.Alias, "true")) }})
+	harness.Compare(b, "the same, back to back", 31, ours)
+}
+
+func BenchmarkPlainSeed(b *testing.B) {
+	e := harness.New(b, harness.Plain, harness.Far)
+	e.CopyGoSource("crypto", e.Workspace)
+	harness.Compare(b, "first run, seeding src/crypto, far", 1, harness.Contender{Name: "openclaw", Work: func() { e.Sh("true") }})
+}
+
+func BenchmarkPlainMount(b *testing.B) {
+	e := harness.New(b, harness.Plain, harness.Far)
+	workspace, ours, theirs := e.Sh("pwd"), e.Dir+"/ours", e.Dir+"/theirs"
+	e.CopyGoSource("crypto", workspace+"/crypto")
+	e.CopyGoSource("net/http", workspace+"/net/http")
+	e.Check(os.Mkdir(ours, 0o755))
+	e.Check(os.Mkdir(theirs, 0o755))
+	peer := e.PeerConfig(true)
+	unmount := func() {
+		e.Try("unmount", ours)
+		_ = exec.Command("fusermount3", "-uz", theirs).Run() // it may not be mounted
+	}
+	defer unmount()
+	for _, work := range []string{"find crypto -printf %s", "grep -r Handler net/http"} {
+		sizes := map[int]bool{}
+		in := func(dir string) func() {
+			return func() { sizes[len(e.Succeed(e.Program("sh", "-c", "cd "+dir+" && "+work)))] = true }
+		}
+		harness.Compare(b, "cold "+work+", far", 1,
+			harness.Contender{Name: "openclaw", Work: in(ours), Before: func() {
+				unmount()
+				e.Must("mount", ours)
+			}},
+			harness.Contender{Name: "sshfs", Work: harness.IfInstalled(in(theirs), "sshfs"), Before: func() {
+				e.Succeed(e.Program("sshfs", "-F", peer, "-o", "compression=yes,auto_cache", sshd.Alias+":"+workspace, theirs))
+			}})
+		if len(sizes) != 1 {
+			b.Errorf("%s: the outputs differ in size: %v", work, sizes)
+		}
+	}
+}
+
+func BenchmarkOpenShellTurn(b *testing.B) {
+	o := newOpenShell(b, openshell.V01, nil)
+	o.Distant(o.Gateway)
+	o.CopyGoSource("", o.Workspace)
+	start := time.Now()
+	o.Sh("true")
+	harness.Note(b, "creating the stand-in's sandbox and seeding Go's src, far: %d ms", time.Since(start).Milliseconds())
+	turn := 0
+	harness.Compare(b, "a mirrored turn in that tree, far", 21, harness.Contender{Name: "openclaw", Work: func() {
+		turn++
+		text := fmt.Sprintln(turn) + strings.Repeat("x", 4096)
+		o.Write("fmt/in.txt", text)
+		if o.Sh("cp fmt/in.txt fmt/out.txt"); o.Read("fmt/out.txt") != text {
+			b.Fatal("the copy did not come back")
+		}
+	}})
+}
