@@ -1,11 +1,14 @@
 package fsbridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // MkdirAll makes dir and its missing parents. Anything else in the way, also a symlink to a
@@ -36,14 +39,24 @@ func MkdirAll(ctx context.Context, tree FS, dir Path, perm fs.FileMode) error {
 func RemoveAll(ctx context.Context, tree FS, p Path) error {
 	info, err := tree.Stat(ctx, p)
 	if err == nil {
-		err = removal{tree, p}.remove(ctx, p, info)
+		r := removal{tree: tree, top: p}
+		if info.Inode == 0 { // at the far end of SFTP, where each call waits for the link
+			r.helpers = make(chan struct{}, removalHelpers)
+		}
+		err = r.remove(ctx, p, info)
 	}
 	return unlessGone(err)
 }
 
+const (
+	removalHelpers = 128
+	removalPasses  = 3 // a last write may land in a directory that was just emptied
+)
+
 type removal struct {
-	tree FS
-	top  Path
+	tree    FS
+	top     Path
+	helpers chan struct{} // one value for each that is at work; nil allows none
 }
 
 func (r removal) remove(ctx context.Context, p Path, info Info) error {
@@ -62,23 +75,38 @@ func (r removal) remove(ctx context.Context, p Path, info Info) error {
 		}
 		p = nearer
 	}
-	entries, err := r.tree.List(ctx, p)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		child, err := p.Child(entry.Name)
-		if err == nil {
-			err = r.remove(ctx, child, entry.Info)
+	for pass := 1; ; pass++ {
+		if err := r.empty(ctx, p); err != nil || p == Root {
+			return err
 		}
-		if unlessGone(err) != nil {
+		if err := r.tree.Rmdir(ctx, p); !errors.Is(err, syscall.ENOTEMPTY) || pass == removalPasses {
 			return err
 		}
 	}
-	if p == Root {
-		return nil
+}
+
+func (r removal) empty(ctx context.Context, dir Path) error {
+	entries, err := r.tree.List(ctx, dir)
+	var helping errgroup.Group
+	for i := 0; i < len(entries) && err == nil; i++ {
+		removeEntry := func() error {
+			child, err := dir.Child(entries[i].Name)
+			if err == nil {
+				err = r.remove(ctx, child, entries[i].Info)
+			}
+			return unlessGone(err)
+		}
+		select {
+		case r.helpers <- struct{}{}:
+			helping.Go(func() error {
+				defer func() { <-r.helpers }()
+				return removeEntry()
+			})
+		default:
+			err = removeEntry()
+		}
 	}
-	return r.tree.Rmdir(ctx, p)
+	return cmp.Or(err, helping.Wait())
 }
 
 func hasRoomBelow(dir Path) bool {
