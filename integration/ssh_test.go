@@ -235,3 +235,26 @@ func TestPlainModeKeepsTheDaemonForAJob(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestPlainMountIsFreshAfterACallAndSoonOtherwise(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	e := harness.New(t, harness.Plain)
+	e.Write("dir/a", "one")
+	workspace, box := e.Sh("pwd"), e.Dir+"/box"
+	e.Check(os.Mkdir(box, 0o755))
+	e.Must("mount", box)
+	defer e.Try("unmount", box)
+	for _, word := range []string{"two", "TWO"} {
+		e.ReadFile(box + "/dir/a")
+		e.WriteFile(box+"/dir/from the mount", word)
+		if e.Sh(`cat "dir/from the mount" >dir/a`); e.ReadFile(box+"/dir/a") != word {
+			t.Errorf("after a call the mount shows %q, want %q", e.ReadFile(box+"/dir/a"), word)
+		}
+	}
+	e.Server.WriteFile(t, workspace+"/dir/unannounced", "")
+	harness.Eventually(t, "the mount shows a file that no call made", func() bool {
+		_, err := os.Stat(box + "/dir/unannounced")
+		return err == nil
+	})
+}
