@@ -195,6 +195,13 @@ func (f *file) Sync(context.Context) error {
 }
 
 func (f *file) Close() error {
-	f.place.close()
+	_, open := f.place.path()
+	if f.place.close(); !open {
+		return failed("close", f.name, fs.ErrClosed)
+	}
+	if f.flags&fsbridge.Write == 0 {
+		go f.handle.Close() // nothing can be lost, so it is not worth a round trip
+		return nil
+	}
 	return failed("close", f.name, f.handle.Close())
 }
