@@ -307,3 +307,13 @@ func TestOpenShellMirroredTurnIsOneRoundTrip(t *testing.T) {
 		t.Errorf("after a cut: %q", got)
 	}
 }
+
+func TestDoctorOnOpenShellCreatesNothing(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.OpenShell(openshell.V01))
+	if text := e.Must("doctor"); !strings.Contains(text, "not created yet") {
+		t.Errorf("the text is:\n%s", text)
+	}
+	e.Sh("true")
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"openshell", "sandbox", "guest", "commands"}, "", "")
+}

@@ -97,7 +97,11 @@ func TestPruningSparesABusySandboxAndTheOnlyCopyOfWork(t *testing.T) {
 		e.Write("a.txt", "")
 		e.Must("run", "--session", "clean", "--", "true")
 		e.Must("run", "--session", "edited", "--", "touch", "new.txt")
-		e.Must("run", "--session", "busy", "exec", `{"command": "sleep 600", "background": true}`)
+		want, reason := 1, ""
+		if e.Resident() { // else the job would end with the daemon
+			e.Must("run", "--session", "busy", "exec", `{"command": "sleep 600", "background": true}`)
+			want, reason = 2, "in use"
+		}
 		editRecords(e, eightDaysOld)
 
 		report := e.Must("sandbox", "prune")
@@ -105,7 +109,7 @@ func TestPruningSparesABusySandboxAndTheOnlyCopyOfWork(t *testing.T) {
 		for _, sb := range listSandboxes(e) {
 			kept = append(kept, strings.Split(sb.SessionKey, ":")[2])
 		}
-		if len(kept) != 2 || slices.Contains(kept, "clean") || !strings.Contains(report, "new.txt") || !strings.Contains(report, "in use") {
+		if len(kept) != want || slices.Contains(kept, "clean") || !strings.Contains(report, "new.txt") || !strings.Contains(report, reason) {
 			t.Errorf("kept %q:\n%s", kept, report)
 		}
 		e.Must("sandbox", "recreate", "--all", "--force")

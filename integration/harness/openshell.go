@@ -18,7 +18,13 @@ import (
 // that do not depend on the stand-in's switches run against that CLI's active gateway.
 const RealOpenShell = "CLAWBRIDGE_TEST_OPENSHELL"
 
-func init() { Backends = append(Backends, Backend{"openshell", OpenShell(openshell.V01)}) }
+func init() {
+	Backends = append(Backends, Backend{"openshell", func(e *Env) {
+		OpenShell(openshell.V01)(e)
+		// The suites expect a workspace that holds nothing of the image's.
+		e.SetOpenShell("remoteWorkspaceDir", "/sandbox/project")
+	}})
+}
 
 var standIn = sync.OnceValues(func() (string, error) {
 	program := filepath.Join(filepath.Dir(Binary), "openshell-standin")
