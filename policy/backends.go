@@ -212,6 +212,7 @@ func (r *resolver) readBrowser(browser, docker section) {
 
 	own := r.global(ownSettings)
 	control := section{r: r, name: browser.name, layers: append(slices.Clone(browser.layers), own.layers...)}
+	b.Evaluate = r.root.at("browser.evaluateEnabled").value != false
 	b.AllowHostControl = browser.boolean("allowHostControl", false)
 	if from := own.find("hostBrowser"); from.set() {
 		b.HostBrowser = strings.TrimSpace(own.expandLoosely(from.node))

@@ -216,6 +216,7 @@ type Browser struct {
 	CDPSourceRange   string // a CIDR, or ""
 	Binds            []Bind // browser.binds if set, else docker.binds; see [Spec.CheckBrowserBinds]
 
+	Evaluate            bool // the top-level browser.evaluateEnabled
 	AllowHostControl    bool
 	HostBrowser         string `json:"-" cbor:"HostBrowser"` // the CDP address of target host
 	AllowedControlURLs  []string

@@ -47,12 +47,8 @@ func (a *app) forward(ctx context.Context, route forward.Route) error {
 		return err
 	}
 	a.clearProgress()
-	if a.json {
-		err = printJSON(map[string]any{"address": address, "port": route.Remote})
-	} else {
-		_, err = fmt.Printf("%s -> port %d in the sandbox\n", address, route.Remote)
-	}
-	if err != nil {
+	line := fmt.Sprintf("%s -> port %d in the sandbox", address, route.Remote)
+	if err := a.printLineOr(line, map[string]any{"address": address, "port": route.Remote}); err != nil {
 		return err
 	}
 	return s.Expect(&wire.None{})

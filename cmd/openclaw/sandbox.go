@@ -11,24 +11,45 @@ import (
 	"clawbridge/internal/daemon"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner/browser"
 )
 
 func init() { sandboxCommands = append(sandboxCommands, listCommand, recreateCommand, pruneCommand) }
 
+// connectAbout is connect, with a Spec that makes the daemon speak of browsers if that is wanted.
+func (a *app) connectAbout(ctx context.Context, browsers bool) (*daemon.Client, *policy.Spec, error) {
+	client, spec, err := a.connect(ctx)
+	if err == nil && browsers {
+		spec = browser.SpecOf(spec)
+	}
+	return client, spec, err
+}
+
 func listCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var browsers bool
+	cmd := &cobra.Command{
 		Use: "list", Short: "List the sandboxes", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			sandboxes, err := call(cmd.Context(), a, daemon.List, wire.None{})
+			client, spec, err := a.connectAbout(cmd.Context(), browsers)
+			if err != nil {
+				return err
+			}
+			sandboxes, err := daemon.List.Call(cmd.Context(), client, spec, wire.None{})
+			a.clearProgress()
 			if err != nil {
 				return err
 			}
 			if a.json {
-				return printJSON(map[string][]daemon.Listed{"containers": append([]daemon.Listed{}, sandboxes...), "browsers": {}})
+				lists := map[bool][]daemon.Listed{false: {}, true: {}}
+				lists[browsers] = append(lists[browsers], sandboxes...)
+				return printJSON(map[string][]daemon.Listed{"containers": lists[false], "browsers": lists[true]})
 			}
 			return a.printSandboxes(sandboxes)
 		},
 	}
+	cmd.Flags().BoolVar(&browsers, "browser", false, "list the sandbox browsers instead")
+	return cmd
 }
 
 func (a *app) printSandboxes(sandboxes []daemon.Listed) error {
@@ -53,7 +74,7 @@ func (a *app) printSandboxes(sandboxes []daemon.Listed) error {
 }
 
 func recreateCommand(a *app) *cobra.Command {
-	var all, force bool
+	var all, force, browsers bool
 	cmd := &cobra.Command{
 		Use:   "recreate",
 		Short: "Remove sandboxes, so that their next use makes them anew",
@@ -63,16 +84,17 @@ func recreateCommand(a *app) *cobra.Command {
 			if all && (a.options.Agent != "" || a.options.Session != "") {
 				return usageError(cmd, errors.New("--all goes with neither --agent nor --session"))
 			}
-			return a.recreate(cmd.Context(), all, force)
+			return a.recreate(cmd.Context(), all, force, browsers)
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "select every sandbox")
+	cmd.Flags().BoolVar(&browsers, "browser", false, "remove sandbox browsers instead")
 	cmd.Flags().BoolVar(&force, "force", false, "do not ask")
 	return cmd
 }
 
-func (a *app) recreate(ctx context.Context, all, force bool) error {
-	client, spec, err := a.connect(ctx)
+func (a *app) recreate(ctx context.Context, all, force, browsers bool) error {
+	client, spec, err := a.connectAbout(ctx, browsers)
 	if err != nil {
 		return err
 	}

@@ -137,7 +137,7 @@ type hook = func(context.Context, *call, *runner.Sandbox) error
 // each runs one hook of every feature, up to the first failure.
 func (c *call) each(ctx context.Context, sb *runner.Sandbox, pick func(hooks) hook) error {
 	for _, h := range c.d.hooks {
-		if run := pick(h); run != nil {
+		if run := pick(h); run != nil && h.sees(sb) {
 			if err := run(ctx, c, sb); err != nil {
 				return err
 			}

@@ -51,6 +51,9 @@ const defaultIdleLife = 15 * time.Minute
 // The first three run in this order on every call that enters a sandbox, so their warm path must cost
 // no round trip. [runner.Sandbox.Session] tells when what a feature remembers must be checked again.
 type hooks struct {
+	// forBrowsers means that these hooks see the containers of browsers, which the others never do.
+	forBrowsers bool
+
 	// stage prepares files on the host, before the backend is opened.
 	stage func(ctx context.Context, c *call, sb *runner.Sandbox) error
 	// fill makes the workspace exist in the sandbox.

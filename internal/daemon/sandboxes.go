@@ -12,6 +12,7 @@ import (
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
+	"clawbridge/runner/browser"
 )
 
 // A Standing is what speaks against removing a sandbox, as phrases for the user.
@@ -33,6 +34,8 @@ type Listed struct {
 	WorkspaceDir string `json:"workspaceDir"`
 	Running      bool   `json:"running"`
 	LabelMatches bool   `json:"imageMatch"`
+	CDPPort      int    `json:"cdpPort,omitzero"` // a browser's, in its container
+	NoVNCPort    int    `json:"noVncPort,omitzero"`
 	// Problem is why Running could not be found out.
 	Problem string `json:"error,omitempty"`
 }
@@ -51,7 +54,7 @@ type Doomed struct {
 }
 
 var (
-	// List describes every sandbox on record.
+	// List describes every sandbox on record. With a browser's Spec, it and Inspect are about browsers.
 	List = Op[wire.None, []Listed]("sandbox.list")
 	// Inspect says what removing the selected sandboxes would lose.
 	Inspect = Op[Selector, []Doomed]("sandbox.inspect")
@@ -64,11 +67,7 @@ func init() {
 		List.handle(d, list)
 		Inspect.handle(d, inspect)
 		Remove.handle(d, func(ctx context.Context, c *call, key string) (wire.None, error) {
-			sb, err := c.locate(key)
-			if err != nil {
-				return wire.None{}, err
-			}
-			return wire.None{}, d.uses.exclusively(ctx, key, true, func() error { return c.remove(ctx, sb) })
+			return wire.None{}, c.evict(ctx, key)
 		})
 		return hooks{}
 	})
@@ -103,6 +102,13 @@ func (c *call) records() []runner.Record {
 	return records
 }
 
+// recordsOfKind are those of browsers if the call's Spec is one's, and else the others.
+func (c *call) recordsOfKind() []runner.Record {
+	return slices.DeleteFunc(c.records(), func(record runner.Record) bool { return browser.Is(record.Spec) != browser.Is(c.spec) })
+}
+
+func (h hooks) sees(sb *runner.Sandbox) bool { return h.forBrowsers == browser.Is(sb.Spec) }
+
 // inParallel spares a user with many sandboxes a round trip for each.
 func inParallel[T, R any](items []T, f func(T) R) []R {
 	results := make([]R, len(items))
@@ -119,10 +125,14 @@ func inParallel[T, R any](items []T, f func(T) R) []R {
 }
 
 func list(ctx context.Context, c *call, _ wire.None) ([]Listed, error) {
-	return inParallel(c.records(), func(record runner.Record) Listed {
+	return inParallel(c.recordsOfKind(), func(record runner.Record) Listed {
 		listed := Listed{
 			Name: record.Key, Backend: string(record.Spec.Backend), ScopeKey: record.Spec.ScopeKey, WorkspaceDir: record.Spec.Source(),
 			CreatedAtMs: record.Created.UnixMilli(), LastUsedAtMs: record.LastUsed.UnixMilli(),
+		}
+		if browser.Is(record.Spec) {
+			listed.Backend = string(policy.BackendDocker)
+			listed.CDPPort, listed.NoVNCPort = browser.Ports(record.Spec.Browser)
 		}
 		made, err := c.d.pool.Locate(record.Spec)
 		var sb *runner.Sandbox
@@ -155,7 +165,7 @@ func (s Selector) matches(spec *policy.Spec) bool {
 
 func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) {
 	var keys []string
-	for _, record := range c.records() {
+	for _, record := range c.recordsOfKind() {
 		if selector.matches(record.Spec) {
 			keys = append(keys, record.Key)
 		}
@@ -201,20 +211,35 @@ func (c *call) standing(ctx context.Context, sb *runner.Sandbox) (all Standing, 
 		return all, nil
 	case err != nil:
 		return all, err
+	case browser.Is(sb.Spec):
+		return c.inspect(ctx, sb) // it holds no files, and connecting would start it
 	case !running && sb.Spec.WorkspaceMode == policy.WorkspaceBind:
 		return all, nil // in any other mode, a stopped sandbox still holds files of its own
 	}
 	if err := sb.Connect(ctx, c); err != nil {
 		return all, err
 	}
+	return c.inspect(ctx, sb)
+}
+
+func (c *call) inspect(ctx context.Context, sb *runner.Sandbox) (all Standing, err error) {
 	for _, h := range c.d.hooks {
-		if h.inspect != nil {
+		if h.inspect != nil && h.sees(sb) {
 			standing, failure := h.inspect(ctx, c, sb)
 			all.Busy, all.Unsaved = append(all.Busy, standing.Busy...), append(all.Unsaved, standing.Unsaved...)
 			err = errors.Join(err, failure)
 		}
 	}
 	return all, err
+}
+
+// evict removes a sandbox, and cancels the calls that are in it.
+func (c *call) evict(ctx context.Context, key string) error {
+	sb, err := c.locate(key)
+	if err != nil {
+		return err
+	}
+	return c.d.uses.exclusively(ctx, key, true, func() error { return c.remove(ctx, sb) })
 }
 
 // remove runs under uses.exclusively.

@@ -23,6 +23,9 @@ func (l *Line) CallTool(ctx context.Context, spec *policy.Spec, name string, arg
 	if err != nil {
 		return jsonapi.Fail(err)
 	}
+	if request.Browser != nil {
+		return l.callBrowser(ctx, spec, request)
+	}
 	targets, err := targetsOf(spec, request)
 	if err != nil {
 		return jsonapi.Fail(err)

@@ -27,8 +27,13 @@ type recipe struct {
 	volumes volumes
 }
 
-// prepare makes the recipe, and changes nothing in the engine.
+// prepare makes the recipe, and touches no container.
 func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*recipe, error) {
+	if m.service != nil {
+		if err := m.service.Prepare(ctx, m.engine); err != nil {
+			return nil, err
+		}
+	}
 	arch, err := m.engine.CheckImage(ctx, m.spec.Docker.Image)
 	if err != nil {
 		return nil, err
@@ -69,6 +74,10 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 		Labels: map[string]string{
 			labelFormat: format, labelScope: m.spec.ScopeKey, labelStamp: string(stamp), labelGuest: r.binary.Hash, labelArch: arch,
 		},
+	}
+	if m.service != nil {
+		r.config.Entrypoint, r.config.Cmd, r.config.WorkingDir = nil, nil, ""
+		r.config.Env = append(r.config.Env, m.service.Env...)
 	}
 	return r, nil
 }

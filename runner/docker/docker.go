@@ -5,7 +5,7 @@
 // for every call. In bind mode the workspace is a host directory; otherwise it is a volume that the
 // daemon fills, which works with an engine on any machine and outlives the container.
 //
-// [Connect], [Harden], [Engine.Mount] and [Engine.CheckImage] serve for other containers too.
+// A [Service] is a second kind of container, made in the same way.
 package docker
 
 import (
@@ -72,11 +72,15 @@ func connectFor(ctx context.Context, caller runner.Caller) (*Engine, error) {
 
 // Open implements [runner.Backend].
 func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
+	return open(ctx, spec, caller, nil)
+}
+
+func open(ctx context.Context, spec *policy.Spec, caller runner.Caller, service *Service) (runner.Machine, error) {
 	engine, err := connectFor(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{engine: engine, spec: spec, name: nameOf(spec)}
+	m := &machine{engine: engine, spec: spec, name: nameOf(spec), service: service}
 	if err := locked(ctx, spec, func() error { return m.open(ctx, caller) }); err != nil {
 		engine.Close()
 		return nil, err

@@ -30,6 +30,7 @@ func Images() []Image {
 	return []Image{
 		{Name: "default", Tag: "openclaw-sandbox:bookworm-slim", Dockerfile: "Dockerfile"},
 		{Name: "common", Tag: "openclaw-sandbox-common:bookworm-slim", Dockerfile: "Dockerfile.common", Base: "default"},
+		{Name: "browser", Tag: "openclaw-sandbox-browser:bookworm-slim", Dockerfile: "Dockerfile.browser"},
 	}
 }
 

@@ -27,6 +27,8 @@ type machine struct {
 	name   string
 	id     string
 	guest  string // the path of this build's guest in it
+
+	service *Service // nil for a sandbox
 }
 
 var _ runner.Perishable = (*machine)(nil)
@@ -80,7 +82,11 @@ func (m *machine) look(host *container.HostConfig) (*confine.Survey, error) {
 	settings := m.spec.Docker
 	settings.SetupCommand = ""
 	// SecurityOpt has the seccomp profile's text, where the settings have only its name.
-	return confine.Look(m.spec, view, []any{settings, host.SecurityOpt})
+	stamped := []any{settings, host.SecurityOpt}
+	if m.service != nil {
+		stamped = append(stamped, m.service.Env)
+	}
+	return confine.Look(m.spec, view, stamped)
 }
 
 // settle keeps the container that it found, or has it removed.
@@ -100,6 +106,12 @@ func (m *machine) settle(ctx context.Context, caller runner.Caller, found *conta
 		return false, remove()
 	}
 	return confine.Settle(m.spec, caller, m.Stamp, confine.Running{Name: m.name, Stamp: stamp, StopIfIdle: func() (bool, error) {
+		if m.service != nil {
+			if stamp.Confines(m.Stamp) {
+				return false, nil // a new skill is no reason to lose what it has open
+			}
+			return true, remove()
+		}
 		if busy, err := m.engine.busy(ctx, found.ID); busy || err != nil {
 			return false, err
 		}

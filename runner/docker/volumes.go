@@ -44,7 +44,7 @@ func (m *machine) planVolumes(ctx context.Context, user string) (volumes, error)
 		options := &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelFormat: format, labelUser: user}}
 		v.mounts = append(v.mounts, mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, VolumeOptions: options})
 	}
-	if isBound(m.spec) {
+	if isBound(m.spec) || m.service != nil {
 		add("", confine.Own)
 		return v, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"clawbridge/internal/wire"
 	"clawbridge/runner/forward"
 	"clawbridge/runner/ssh/client"
 )
@@ -12,10 +13,24 @@ import (
 type ports struct{ pool *pool }
 
 func (p ports) Dial(ctx context.Context, port uint16) (forward.Conn, error) {
-	channel, err := p.pool.start(ctx, client.Request{Port: port})
+	conn := p.connection()
+	if conn == nil {
+		return nil, wire.ErrLost
+	}
+	channel, err := conn.Start(ctx, client.Request{Port: port})
 	if err != nil {
 		return nil, err
 	}
 	go io.Copy(io.Discard, channel.Stderr()) //nolint:errcheck // it ends with the channel
 	return channel, nil
+}
+
+// connection takes no place in the pool, since a server's limit is on sessions only.
+func (p ports) connection() client.Conn {
+	p.pool.mu.Lock()
+	defer p.pool.mu.Unlock()
+	if len(p.pool.members) == 0 {
+		return nil
+	}
+	return p.pool.members[0].Conn
 }

@@ -133,5 +133,5 @@ func Catalog() []Tool {
 			`comes before the change; line numbers are not understood. A chunk's unchanged and removed lines must occur ` +
 			`only once in the rest of the file, and chunks go from top to bottom. "*** End of File" after a chunk pins it to the end.`,
 		object(map[string]Schema{"input": text("The whole patch.")}, "input"),
-	}}
+	}, browserTool()}
 }

@@ -13,6 +13,7 @@ import (
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
+	"clawbridge/runner/browser/drive"
 	"clawbridge/runner/tools"
 )
 
@@ -21,9 +22,10 @@ const MaxArgumentBytes = 15 << 20
 
 // A Request is a call whose arguments have the right shape.
 type Request struct {
-	Tool  string
-	Call  tools.Call
-	Route policy.Route // of exec
+	Tool    string
+	Call    tools.Call
+	Route   policy.Route   // of exec
+	Browser *drive.Request // in place of Call
 	// Ignored names the parameters that the tool does not have.
 	Ignored []string
 }
@@ -45,6 +47,9 @@ func Parse(name string, arguments []byte) (Request, error) {
 	}
 	if request.Tool == "edit" {
 		gatherEdits(given)
+	}
+	if request.Tool == "browser" {
+		flattenAct(given)
 	}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		if _, known := catalog[i].Schema.Properties[key]; !known {
@@ -166,9 +171,12 @@ func (r *Request) fill(conformed any) error {
 	var err error
 	for _, target := range map[string][]any{
 		"exec": {&r.Call.Exec, &r.Route}, "process": {&r.Call.Process}, "read": {&r.Call.Read},
-		"write": {&r.Call.Write}, "edit": {&r.Call.Edit}, "apply_patch": {&r.Call.Patch},
+		"write": {&r.Call.Write}, "edit": {&r.Call.Edit}, "apply_patch": {&r.Call.Patch}, "browser": {&r.Browser},
 	}[r.Tool] {
 		err = errors.Join(err, json.Unmarshal(encoded.Bytes(), target))
+	}
+	if err == nil && r.Browser != nil {
+		return r.Browser.Check()
 	}
 	r.Route.Ask = strings.ToLower(strings.TrimSpace(r.Route.Ask))
 	return err

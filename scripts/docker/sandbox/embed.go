@@ -6,5 +6,5 @@ import "embed"
 
 // Files is the context of every build.
 //
-//go:embed Dockerfile*
+//go:embed Dockerfile* browser-*
 var Files embed.FS

@@ -1,0 +1,238 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/browser"
+	"clawbridge/runner/browser/drive"
+	"clawbridge/runner/tools/jsonapi"
+)
+
+// A StartedBrowser says how to reach a browser.
+type StartedBrowser struct {
+	Name   string `json:"containerName"`
+	CDPURL string `json:"cdpUrl"`
+	Token  string `json:"token"`
+}
+
+var (
+	// StartBrowser starts the session's browser if need be, and serves it on the host's loopback.
+	StartBrowser = Op[wire.None, StartedBrowser]("browser.start")
+	// ViewBrowser does the same, and returns a link to its screen.
+	ViewBrowser = Op[wire.None, string]("browser.view")
+	// StopBrowser removes it, and says whether there was one.
+	StopBrowser = Op[wire.None, bool]("browser.stop")
+
+	useBrowser = Op[drive.Request, drive.Result]("browser.tool")
+)
+
+func init() {
+	backends[browser.Kind] = browser.Backend{}
+	features = append(features, newBrowsers)
+}
+
+// browsers holds what is warm of each browser's container, by its key.
+type browsers struct {
+	driver drive.Driver
+
+	mu       sync.Mutex
+	running  map[string]*browser.Browser
+	gateways map[string]*browser.Gateway
+}
+
+func newBrowsers(d *daemon) hooks {
+	bs := &browsers{running: map[string]*browser.Browser{}, gateways: map[string]*browser.Gateway{}}
+	StartBrowser.handle(d, func(ctx context.Context, c *call, _ wire.None) (started StartedBrowser, err error) {
+		sb, gateway, err := bs.serve(ctx, c)
+		if err == nil {
+			started.Name = sb.Layout.Name
+			started.CDPURL, started.Token = gateway.CDP()
+		}
+		return started, err
+	})
+	ViewBrowser.handle(d, func(ctx context.Context, c *call, _ wire.None) (string, error) {
+		if err := cmp.Or(browser.Check(c.spec), browser.CheckViewer(c.spec.Browser)); err != nil {
+			return "", err
+		}
+		_, gateway, err := bs.serve(ctx, c)
+		if err != nil {
+			return "", err
+		}
+		return gateway.Link(), nil
+	})
+	StopBrowser.handle(d, stopBrowser)
+	useBrowser.handle(d, bs.use)
+	return hooks{forBrowsers: true, inspect: bs.inspect, release: bs.release, busy: bs.serving, stop: bs.stop}
+}
+
+// enter returns the session's browser once it answers. It starts one only if start is set.
+func (bs *browsers) enter(ctx context.Context, c *call, start bool) (*runner.Sandbox, *browser.Browser, error) {
+	if err := browser.Check(c.spec); err != nil {
+		return nil, nil, err
+	}
+	c.spec = browser.SpecOf(c.spec)
+	if !start {
+		if err := bs.mustRun(ctx, c); err != nil {
+			return nil, nil, err
+		}
+	}
+	sb, err := c.enter(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if b := bs.warm(sb); b != nil {
+		return sb, b, nil
+	}
+	c.Progress("starting the browser", 0, 0)
+	b, err := browser.Await(ctx, sb)
+	if errors.Is(err, browser.ErrNotReady) {
+		c.finish()
+		// A call that is still waiting for it removes it in its turn.
+		if failure := c.d.uses.exclusively(ctx, sb.Key, false, func() error { return c.remove(ctx, sb) }); !errors.Is(failure, errInUse) {
+			err = errors.Join(err, failure)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	bs.running[sb.Key] = b
+	if gateway := bs.gateways[sb.Key]; gateway != nil {
+		gateway.Switch(b)
+	}
+	return sb, b, nil
+}
+
+func (bs *browsers) warm(sb *runner.Sandbox) *browser.Browser {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	if b := bs.running[sb.Key]; b != nil && b.Serves(sb) {
+		return b
+	}
+	return nil
+}
+
+func (bs *browsers) mustRun(ctx context.Context, c *call) error {
+	sb, err := c.d.pool.Locate(c.spec)
+	if err != nil {
+		return err
+	}
+	if running, err := sb.Running(ctx, c); running || err != nil && !errors.Is(err, runner.ErrAbsent) {
+		return err
+	}
+	return fault.WithFix(fault.Unavailable.Errorf("the sandbox browser is not running, and browser.autoStart is off"), "run `openclaw browser start`")
+}
+
+func (bs *browsers) serve(ctx context.Context, c *call) (*runner.Sandbox, *browser.Gateway, error) {
+	sb, b, err := bs.enter(ctx, c, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	if bs.gateways[sb.Key] == nil {
+		gateway, err := browser.OpenGateway(b)
+		if err != nil {
+			return nil, nil, err
+		}
+		bs.gateways[sb.Key] = gateway
+	}
+	return sb, bs.gateways[sb.Key], nil
+}
+
+func (bs *browsers) use(ctx context.Context, c *call, request drive.Request) (drive.Result, error) {
+	endpoint, err := request.Outside(c.spec)
+	if err != nil {
+		return drive.Result{}, err
+	}
+	if endpoint == nil {
+		_, b, err := bs.enter(ctx, c, c.spec.Browser.AutoStart)
+		if err != nil {
+			return drive.Result{}, err
+		}
+		endpoint = new(b.Endpoint())
+	}
+	return bs.driver.Do(ctx, *endpoint, c.spec.SessionKey, request)
+}
+
+// stopBrowser works also once the browser is no longer enabled.
+func stopBrowser(ctx context.Context, c *call, _ wire.None) (bool, error) {
+	spec := browser.SpecOf(c.spec)
+	if !spec.Sandboxed {
+		return false, browser.Check(c.spec)
+	}
+	var keys []string
+	for _, record := range c.records() {
+		if browser.Is(record.Spec) && record.Spec.Slug == spec.Slug {
+			keys = append(keys, record.Key)
+		}
+	}
+	for _, key := range keys { // several, if containerPrefix has changed
+		if err := c.evict(ctx, key); err != nil {
+			return false, err
+		}
+	}
+	return len(keys) > 0, nil
+}
+
+func (bs *browsers) inspect(_ context.Context, _ *call, sb *runner.Sandbox) (standing Standing, _ error) {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	if gateway := bs.gateways[sb.Key]; gateway != nil && gateway.Clients() > 0 {
+		standing.Busy = []string{fmt.Sprintf("%d connection(s) to its CDP or viewer", gateway.Clients())}
+	}
+	return standing, nil
+}
+
+func (bs *browsers) release(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	if gateway := bs.gateways[sb.Key]; gateway != nil {
+		gateway.Close()
+	}
+	delete(bs.gateways, sb.Key)
+	delete(bs.running, sb.Key)
+	return nil
+}
+
+// serving keeps the daemon for as long as an address that it printed should work.
+func (bs *browsers) serving() bool {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	return len(bs.gateways) > 0
+}
+
+func (bs *browsers) stop(context.Context, bool) error {
+	bs.driver.Close()
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	for _, gateway := range bs.gateways {
+		gateway.Close()
+	}
+	return nil
+}
+
+// callBrowser is [Line.CallTool] for the browser, which runs in the daemon and not in a guest.
+func (l *Line) callBrowser(ctx context.Context, spec *policy.Spec, request jsonapi.Request) jsonapi.Reply {
+	if request.Browser.Action == "evaluate" && !spec.Browser.Evaluate {
+		return jsonapi.Fail(fault.Denied.Errorf("the action evaluate is turned off by browser.evaluateEnabled"))
+	}
+	client, err := l.Client(ctx, spec)
+	if err != nil {
+		return jsonapi.Fail(err)
+	}
+	result, err := useBrowser.Call(ctx, client, spec, *request.Browser)
+	if err != nil {
+		return jsonapi.Fail(err)
+	}
+	return request.BrowserReply(result)
+}

@@ -1,0 +1,135 @@
+package browser
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/network"
+
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/confine"
+	"clawbridge/runner/docker"
+)
+
+// An image with this label takes the variables of [environment], and lets nobody in without the
+// token or the password. The label is OpenClaw's, as the default image's name is.
+const (
+	contractLabel = "org.openclaw.sandbox-browser.contract"
+	contract      = "2026-05-12-cdp-relay-auth"
+)
+
+// Backend provides browsers' containers, for Specs from [SpecOf].
+type Backend struct{ docker.Backend }
+
+var _ runner.Backend = Backend{}
+
+// Layout implements [runner.Backend].
+func (b Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
+	layout, err := b.Backend.Layout(spec)
+	layout.Machine = confine.Digest(layout.Machine, environment(spec, secrets{}))
+	return layout, err
+}
+
+// Open implements [runner.Backend].
+func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
+	if err := checkSettings(spec.Browser); err != nil {
+		return nil, err
+	}
+	if _, err := spec.CheckBrowserBinds(); err != nil { // the docker backend checks again, under its own key
+		return nil, err
+	}
+	secrets, err := loadSecrets(spec)
+	if err != nil {
+		return nil, err
+	}
+	return docker.Service{
+		Env: environment(spec, secrets),
+		Prepare: func(ctx context.Context, engine *docker.Engine) error {
+			if err := checkImage(ctx, engine, spec.Browser.Image); err != nil {
+				return err
+			}
+			return ensureNetwork(ctx, engine, spec.Browser.Network)
+		},
+	}.Open(ctx, spec, caller)
+}
+
+// Remove implements [runner.Backend]. The next container has other secrets.
+func (b Backend) Remove(ctx context.Context, spec *policy.Spec, caller runner.Caller) error {
+	if err := b.Backend.Remove(ctx, spec, caller); err != nil {
+		return err
+	}
+	return removeSecrets(spec)
+}
+
+func checkSettings(settings policy.Browser) error {
+	switch name := strings.ToLower(settings.Network); {
+	case name == "none":
+		return fault.WithFix(fault.Unavailable.Errorf(`%s.network is "none", where a browser can load nothing`, settingsKey),
+			"leave it out, or name a network; one made with `docker network create --internal` has no way out")
+	case strings.HasPrefix(name, "container:"):
+		return fault.WithFix(fault.Denied.Errorf("%s.network shares another container's loopback, where Chromium asks for no token", settingsKey),
+			"put both containers on one named network instead")
+	}
+	ports := []int{settings.CDPPort, chromiumPort(settings), settings.VNCPort, settings.NoVNCPort}
+	slices.Sort(ports)
+	if len(slices.Compact(ports)) < 4 {
+		return fault.WithFix(policy.ErrInvalidConfig.Errorf("%s: cdpPort, the port after it, vncPort and noVncPort must be four different ports", settingsKey),
+			"leave them out: they are the container's own, and never clash with the host's")
+	}
+	return nil
+}
+
+// environment is docker.env, which is how the image's switches are set, under our own variables.
+func environment(spec *policy.Spec, secrets secrets) []string {
+	settings, digit := spec.Browser, map[bool]string{false: "0", true: "1"}
+	all := map[string]string{"HOME": confine.Own + "/home"}
+	maps.Copy(all, spec.Env)
+	for name, value := range map[string]string{
+		"HEADLESS": digit[settings.Headless], "ENABLE_NOVNC": digit[hasViewer(settings)], "NO_SANDBOX": "1", "PUBLISHED": "0",
+		"CDP_PORT": strconv.Itoa(settings.CDPPort), "VNC_PORT": strconv.Itoa(settings.VNCPort), "NOVNC_PORT": strconv.Itoa(settings.NoVNCPort),
+		"CDP_SOURCE_RANGE": strings.TrimSpace(settings.CDPSourceRange), "CDP_AUTH_TOKEN": secrets.Token, "NOVNC_PASSWORD": secrets.Password,
+		"AUTO_START_TIMEOUT_MS": strconv.FormatInt(settings.AutoStartTimeout.Milliseconds(), 10),
+	} {
+		all["OPENCLAW_BROWSER_"+name] = value
+	}
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		env = append(env, name+"="+all[name])
+	}
+	return env
+}
+
+func checkImage(ctx context.Context, engine *docker.Engine, tag string) error {
+	const fix = "run `openclaw sandbox build browser`, or change " + settingsKey + ".image"
+	found, err := engine.ImageInspect(ctx, tag)
+	switch {
+	case errdefs.IsNotFound(err):
+		return fault.WithFix(fault.Unavailable.Errorf("the engine at %s has no image %s", engine.Host, tag), fix)
+	case err != nil:
+		return err
+	case found.Config == nil || found.Config.Labels[contractLabel] != contract:
+		return fault.WithFix(fault.Unavailable.Errorf("image %s is no sandbox browser: it lacks the label %s=%s", tag, contractLabel, contract), fix)
+	}
+	return nil
+}
+
+// ensureNetwork makes a missing network as a bridge. It stays, since other browsers share it.
+func ensureNetwork(ctx context.Context, engine *docker.Engine, name string) error {
+	_, err := engine.NetworkInspect(ctx, name, network.InspectOptions{})
+	if errdefs.IsNotFound(err) {
+		if _, err = engine.NetworkCreate(ctx, name, network.CreateOptions{Driver: "bridge"}); errdefs.IsConflict(err) {
+			return nil
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("the browser's network %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+// Package browser runs Chromium in a container beside a session's Docker sandbox.
+//
+// The container is a sandbox like any other, with a Spec of its own ([SpecOf]), a record and a guest,
+// but its main process is the image's. It publishes no port. Chromium, VNC and noVNC listen on its
+// loopback, where the host reaches them through the guest, on an engine anywhere. A [Gateway] lends
+// that way to the user's programs, against the browser's token.
+//
+// Package drive is the tool that works it.
+package browser
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"time"
+
+	"clawbridge/internal/fault"
+	"clawbridge/internal/wire"
+	"clawbridge/policy"
+	"clawbridge/runner"
+	"clawbridge/runner/browser/drive"
+	"clawbridge/runner/forward"
+)
+
+// Kind is the backend in the Spec of a browser's container. No config can name it.
+const Kind policy.Backend = "browser"
+
+const settingsKey = "agents.defaults.sandbox.browser"
+
+// Is reports whether spec is that of a browser's container.
+func Is(spec *policy.Spec) bool { return spec.Backend == Kind }
+
+// SpecOf returns the Spec of the container for a session's browser. It is not Sandboxed if the
+// session's backend has none.
+func SpecOf(session *policy.Spec) *policy.Spec {
+	spec := *session
+	spec.Backend, spec.Sandboxed = Kind, session.Runtime() == policy.BackendDocker
+	spec.Slug += "-browser" // the two prefixes may be the same
+	settings, docker := spec.Browser, &spec.Docker
+	docker.Image, docker.ContainerPrefix, docker.Network, docker.Binds = settings.Image, settings.ContainerPrefix, settings.Network, settings.Binds
+	docker.SetupCommand, docker.SetupDigest = "", ""
+	return &spec
+}
+
+// Check says why a session has no sandbox browser, if it has none.
+func Check(session *policy.Spec) error {
+	switch {
+	case !session.Sandboxed:
+		return fault.WithFix(fault.Unavailable.Errorf("this session has no sandbox, and so no sandbox browser"), "turn the docker backend on")
+	case session.Backend != policy.BackendDocker:
+		return fault.WithFix(fault.Unavailable.Errorf("the %s backend has no sandbox browser", session.Backend), "only the docker backend has one")
+	case !session.Browser.Enabled:
+		return fault.WithFix(fault.Unavailable.Errorf("the sandbox browser is not enabled"), "set %s.enabled to true", settingsKey)
+	}
+	return nil
+}
+
+// chromiumPort is where Chromium itself listens: beside cdpPort, which is the relay's.
+func chromiumPort(settings policy.Browser) int {
+	if settings.CDPPort == 65535 {
+		return settings.CDPPort - 1
+	}
+	return settings.CDPPort + 1
+}
+
+func hasViewer(settings policy.Browser) bool { return settings.NoVNC && !settings.Headless }
+
+// Ports returns cdpPort, and noVncPort or 0 if there is no viewer.
+func Ports(settings policy.Browser) (cdp, noVNC int) {
+	if hasViewer(settings) {
+		noVNC = settings.NoVNCPort
+	}
+	return settings.CDPPort, noVNC
+}
+
+// A Browser is one run of Chromium in its container.
+type Browser struct {
+	conn     wire.Conn
+	session  uint64
+	settings policy.Browser
+	secrets  secrets
+	// transport takes a URL's port for one on the container's loopback.
+	transport *http.Transport
+	socket    *url.URL
+}
+
+// ErrNotReady means that a container was started, and its browser did not come up.
+const ErrNotReady fault.Code = "browser_not_ready"
+
+// Await returns the browser in sb, which is connected, once it answers.
+func Await(ctx context.Context, sb *runner.Sandbox) (*Browser, error) {
+	b := &Browser{conn: sb.Conn, session: sb.Session(), settings: sb.Spec.Browser}
+	b.transport = &http.Transport{DialContext: b.dial, IdleConnTimeout: 5 * time.Second, MaxResponseHeaderBytes: 64 << 10}
+	var err error
+	if b.secrets, err = loadSecrets(sb.Spec); err != nil {
+		return nil, err
+	}
+	timeout := b.settings.AutoStartTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fault.WithFix(
+		ErrNotReady.Errorf("the browser did not answer within %v", timeout), "raise %s.autoStartTimeoutMs", settingsKey))
+	defer cancel()
+	endpoint := drive.Endpoint{URL: "http://" + inside(chromiumPort(b.settings)), Transport: b.transport}
+	for {
+		b.socket, err = endpoint.Socket(ctx)
+		if err == nil && hasViewer(b.settings) {
+			err = b.awaitViewer(ctx)
+		}
+		switch {
+		case err == nil:
+			return b, nil
+		case errors.Is(err, wire.ErrGone): // it names the container's last words
+			return nil, fault.WithFix(ErrNotReady.Errorf("the browser did not start: %s", err.Error()), "check its image, and the limits under sandbox.docker")
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+}
+
+// awaitViewer succeeds once VNC greets and noVNC serves.
+func (b *Browser) awaitViewer(ctx context.Context) error {
+	vnc, err := forward.Dial(ctx, b.conn, uint16(b.settings.VNCPort))
+	if err != nil {
+		return err
+	}
+	defer vnc.Close()
+	if _, err := io.ReadFull(vnc, make([]byte, 1)); err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+inside(b.settings.NoVNCPort)+"/vnc.html", nil)
+	if err != nil {
+		return err
+	}
+	response, err := b.transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// Serves reports whether b is still the browser in sb.
+func (b *Browser) Serves(sb *runner.Sandbox) bool {
+	return b.conn == sb.Conn && b.session == sb.Session()
+}
+
+// Endpoint is where the tool finds b.
+func (b *Browser) Endpoint() drive.Endpoint {
+	address := *b.socket
+	address.Fragment = b.secrets.Token // never sent; one container cannot then pose as another
+	return drive.Endpoint{URL: address.String(), Transport: b.transport, Sandboxed: true}
+}
+
+func inside(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+
+func (b *Browser) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	to, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return nil, fmt.Errorf("no address in the browser's container: %w", err)
+	}
+	s, err := forward.Dial(context.WithoutCancel(ctx), b.conn, to.Port())
+	if err != nil {
+		return nil, err
+	}
+	return streamConn{s}, nil
+}
+
+// A streamConn is enough of a net.Conn for an HTTP client, which ends a wait by closing it.
+type streamConn struct{ *wire.Stream }
+
+func (streamConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (streamConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (streamConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (streamConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (streamConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }

@@ -1,0 +1,231 @@
+package drive_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"image/png"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+
+	"clawbridge/integration/chromium"
+	"clawbridge/runner/browser/drive"
+	"clawbridge/runner/tools"
+)
+
+var pages = map[string]string{
+	"/form": `<title>Form</title><h1>Order</h1><p>Some <b>plain</b> text.</p><p hidden>unseen</p>
+		<form action=/sent><label>Name <input name=name value=old></label><input type=password aria-label=Pin value=hunter2>
+		<select name=size aria-label=Size><option>small<option value=l>large</select><input type=date name=day>
+		<label><input type=checkbox name=gift> Gift</label><button>Send</button></form>
+		<button id=off disabled>Off</button><a href=/long>More</a>
+		<div style="position:relative"><button id=under>Under</button><div id=lid style="position:absolute;inset:0"></div></div>
+		<button id=ask onclick="document.title = confirm('Sure?')">Ask</button>
+		<div style="height:2000px"></div><iframe src=/inner title=Inner></iframe>`,
+	"/inner": `<button onclick="parent.document.title = 'inner ' + event.isTrusted">Inside</button>`,
+	"/long":  `<body style="margin:0;background:rgb(0,128,255)">` + strings.Repeat(`<p style="height:50px;margin:0">line</p>`, 60) + `last`,
+}
+
+// A user is one session at a browser.
+type user struct {
+	*testing.T
+	driver   *drive.Driver
+	endpoint drive.Endpoint
+	site     string
+}
+
+func (u user) try(r drive.Request) (drive.Result, error) {
+	if err := r.Check(); err != nil {
+		return drive.Result{}, err
+	}
+	if r.TimeoutMs == 0 {
+		r.TimeoutMs = 120_000
+	}
+	return u.driver.Do(u.Context(), u.endpoint, u.Name(), r)
+}
+
+func (u user) do(r drive.Request, want ...string) drive.Result {
+	u.Helper()
+	result, err := u.try(r)
+	if err != nil {
+		u.Fatalf("%+v: %v", r, err)
+	}
+	for _, want := range want {
+		if !strings.Contains(result.Text+result.Note, want) {
+			u.Errorf("%s lacks %q:\n%s\n%s", r.Action, want, result.Text, result.Note)
+		}
+	}
+	return result
+}
+
+func (u user) refused(r drive.Request, want string) {
+	u.Helper()
+	if _, err := u.try(r); err == nil || !strings.Contains(err.Error(), want) {
+		u.Errorf("%+v: got %v, want %q", r, err, want)
+	}
+}
+
+func (u user) open(path string) drive.Result {
+	u.Helper()
+	return u.do(drive.Request{Action: "open", URL: u.site + path})
+}
+
+func (u user) ref(label string) string {
+	u.Helper()
+	text := u.do(drive.Request{Action: "snapshot"}).Text
+	found := regexp.MustCompile(regexp.QuoteMeta(label) + ` \[ref=(e\d+)]`).FindStringSubmatch(text)
+	if found == nil {
+		u.Fatalf("no ref for %s in:\n%s", label, text)
+	}
+	return found[1]
+}
+
+func (u user) evaluates(fn, want string) {
+	u.Helper()
+	if got := u.do(drive.Request{Action: "evaluate", Fn: fn}).Text; got != want {
+		u.Errorf("%s is %s, want %s", fn, got, want)
+	}
+}
+
+func TestOnChromium(t *testing.T) {
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		switch r.URL.Path {
+		case "/sent":
+			w.Header().Set("Content-Security-Policy", "script-src 'none'")
+			fmt.Fprint(w, "<title>Sent</title>")
+		case "/gone":
+			w.WriteHeader(http.StatusGone)
+		case "/cut":
+			panic(http.ErrAbortHandler)
+		default:
+			fmt.Fprint(w, "<!doctype html>", pages[r.URL.Path])
+		}
+	}))
+	defer site.Close()
+	endpoint, driver := drive.Endpoint{URL: chromium.Start(t)}, &drive.Driver{}
+	defer driver.Close()
+	for name, test := range map[string]func(user){
+		"a form is read, filled in and sent": fillsInAForm,
+		"a click that would miss is refused": refusesWhatWouldMiss,
+		"a ref never outlives its page":      refsGoStale,
+		"dialogs do not block":               answersDialogs,
+		"scripts":                            evaluatesScripts,
+		"long pages":                         pagesAndShoots,
+		"tabs":                               keepsTabs,
+	} {
+		t.Run(name, func(t *testing.T) { test(user{t, driver, endpoint, site.URL}) })
+	}
+}
+
+func fillsInAForm(u user) {
+	if opened := u.open("/form").Details; opened.Title != "Form" || opened.Status != 200 {
+		u.Errorf("opened %+v", opened)
+	}
+	text := u.do(drive.Request{Action: "snapshot"}, `heading "Order"`, "text: plain", `value="old"`, u.site+"/long", "[disabled]").Text
+	if u.Log(text); strings.Contains(text, "unseen") || strings.Contains(text, "hunter2") {
+		u.Error("the snapshot shows what the page hides")
+	}
+	u.do(drive.Request{Action: "click", Ref: u.ref(`button "Inside"`)})
+	u.evaluates("document.title", `"inner true"`)
+	u.do(drive.Request{Action: "click", Ref: u.ref(`checkbox "Gift"`)})
+	u.do(drive.Request{Action: "snapshot"}, "[checked]")
+	u.do(drive.Request{Action: "type", Ref: u.ref(`combobox "Size"`), Text: new("large")})
+	u.do(drive.Request{Action: "type", Selector: "[name=day]", Text: new("2030-01-02")})
+	u.do(drive.Request{Action: "type", Selector: "[name=name]", Text: new("")})
+	u.do(drive.Request{Action: "press", Key: "x"})
+	u.evaluates("document.forms[0].elements.name.value", `"x"`)
+	sent := u.do(drive.Request{Action: "type", Ref: u.ref(`textbox "Name"`), Text: new("Zoë Ă"), Submit: true})
+	if want := u.site + "/sent?name=Zo%C3%AB+%C4%82&size=l&day=2030-01-02&gift=on"; sent.Details.URL != want {
+		u.Errorf("the form led to %s, want %s", sent.Details.URL, want)
+	}
+	u.evaluates("document.title", `"Sent"`) // in spite of that page's policy
+}
+
+func refusesWhatWouldMiss(u user) {
+	u.open("/form")
+	for selector, why := range map[string]string{"#off": "disabled", "#under": `covered by <div id="lid"`, "[hidden]": "not visible", "#none": "0 elements", "button": "4 elements", "<": "not a valid selector"} {
+		u.refused(drive.Request{Action: "click", Selector: selector}, why)
+	}
+	u.refused(drive.Request{Action: "type", Selector: "h1", Text: new("x")}, "takes no text")
+	u.refused(drive.Request{Action: "type", Selector: "select", Text: new("huge")}, "no option")
+	u.refused(drive.Request{Action: "press", Key: "Any"}, "no key")
+	u.refused(drive.Request{Action: "navigate", URL: u.site + "/cut"}, "ERR_EMPTY_RESPONSE")
+	u.do(drive.Request{Action: "navigate", URL: u.site + "/gone"}, "HTTP status 410")
+	for _, address := range []string{"file:///etc/hostname", " file:///", "chrome://version", "view-source:file:///", "javascript:1", "example.org"} {
+		u.refused(drive.Request{Action: "navigate", URL: address}, "cannot open")
+	}
+}
+
+func refsGoStale(u user) {
+	u.open("/form")
+	send := u.ref(`button "Send"`)
+	u.do(drive.Request{Action: "click", Ref: u.ref(`link "More"`)}, "/long")
+	u.do(drive.Request{Action: "navigate", URL: u.site + "/form"})
+	u.refused(drive.Request{Action: "click", Ref: send}, "no element with the ref")
+	fresh := u.ref(`button "Send"`)
+	u.refused(drive.Request{Action: "click", Ref: send}, "no element with the ref")
+	u.do(drive.Request{Action: "evaluate", Ref: fresh, Fn: "element => element.remove()"})
+	if _, err := u.try(drive.Request{Action: "click", Ref: fresh}); !errors.Is(err, tools.ErrInvalidArgs) {
+		u.Errorf("clicking a removed element: %v", err)
+	}
+}
+
+func answersDialogs(u user) {
+	u.open("/form")
+	u.do(drive.Request{Action: "click", Selector: "#ask"}, `Dismissed the page's confirm dialog: "Sure?"`)
+	u.evaluates("document.title", `"false"`)
+	u.do(drive.Request{Action: "click", Selector: "#ask", Confirm: true}, "Accepted")
+	u.evaluates("document.title", `"true"`)
+}
+
+func evaluatesScripts(u user) {
+	u.open("/form")
+	for fn, want := range map[string]string{
+		"1 + 1": "2", "{a: [1]}": `{"a":[1]}`, "async () => 'late' // comment": `"late"`, "function () { return null }": "null",
+		"const n = 2; n * n": "4", "() => {}": "undefined", "0 / 0": "NaN",
+	} {
+		u.evaluates(fn, want)
+	}
+	u.refused(drive.Request{Action: "evaluate", Fn: "nothing.here"}, "ReferenceError")
+	u.do(drive.Request{Action: "evaluate", Fn: "'x'.repeat(1e6)", MaxChars: 10}, "Cut at 10 of 1000002")
+	u.refused(drive.Request{Action: "evaluate", Fn: "for (;;);", TimeoutMs: 300}, "took longer")
+	u.evaluates("'alive'", `"alive"`)
+}
+
+func pagesAndShoots(u user) {
+	u.open("/long")
+	u.do(drive.Request{Action: "snapshot", MaxChars: 130}, "offset=10 ")
+	if rest := u.do(drive.Request{Action: "snapshot", Offset: 59}); !strings.HasSuffix(rest.Text, "/long\n- text: line\n- text: last") {
+		u.Errorf("the last page is:\n%s", rest.Text)
+	}
+	for _, whole := range []bool{false, true} {
+		shot, err := png.Decode(bytes.NewReader(u.do(drive.Request{Action: "screenshot", FullPage: whole}).Image))
+		if err != nil {
+			u.Fatal(err)
+		}
+		if r, g, b, _ := shot.At(300, 300).RGBA(); r>>8 != 0 || g>>8 != 128 || b>>8 != 255 || whole != (shot.Bounds().Dy() > 3000) {
+			u.Errorf("fullPage %v: %v, with the colour %v", whole, shot.Bounds(), shot.At(300, 300))
+		}
+	}
+}
+
+func keepsTabs(u user) {
+	// The browser's other tabs may be a person's.
+	u.refused(drive.Request{Action: "snapshot"}, "no current tab")
+	before := len(u.do(drive.Request{Action: "tabs"}).Details.Tabs)
+	first := u.do(drive.Request{Action: "navigate", URL: u.site + "/form"}).Details.TargetID
+	second := u.open("/long").Details.TargetID
+	if tabs := u.do(drive.Request{Action: "tabs"}, first, "/long (current)").Details.Tabs; len(tabs) != before+2 {
+		u.Errorf("%d tabs became %v", before, tabs)
+	}
+	u.do(drive.Request{Action: "close"}, second)
+	u.refused(drive.Request{Action: "snapshot", TargetID: "other"}, "no tab")
+
+	u.driver.Close()
+	u.do(drive.Request{Action: "focus", TargetID: first})
+	u.evaluates("document.title", `"Form"`)
+}

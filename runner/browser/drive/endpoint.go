@@ -1,0 +1,176 @@
+package drive
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner/tools"
+)
+
+// An Endpoint is a browser's CDP address.
+type Endpoint struct {
+	// URL is http or https, or the ws or wss address itself. It tells browsers apart.
+	URL string
+	// Transport reaches it; nil is a direct connection from this machine.
+	Transport http.RoundTripper
+	// Sandboxed means that the browser is the agent's own: it may show its files, and no tab in it
+	// is somebody else's work.
+	Sandboxed bool
+}
+
+// Outside returns the endpoint of a request for target host or custom, if spec allows it. For the
+// sandbox's own browser it returns nil.
+func (r Request) Outside(spec *policy.Spec) (*Endpoint, error) {
+	target := r.Target
+	switch {
+	case target != "":
+	case r.ControlURL != "":
+		target = "custom"
+	case spec.Sandboxed:
+		target = "sandbox"
+	default:
+		target = "host"
+	}
+	if (target == "custom") != (r.ControlURL != "") {
+		return nil, tools.ErrInvalidArgs.Errorf("controlUrl and the target custom go together")
+	}
+	switch target {
+	case "sandbox":
+		return nil, nil
+	case "host":
+		return hostEndpoint(spec)
+	case "custom":
+		return customEndpoint(spec.Browser, r.ControlURL)
+	}
+	return nil, tools.ErrInvalidArgs.Errorf("there is no target %.40q; choose sandbox, host or custom", target)
+}
+
+const ownSettings = "plugins.entries.clawbridge.config"
+
+func hostEndpoint(spec *policy.Spec) (*Endpoint, error) {
+	if spec.Sandboxed && !spec.Browser.AllowHostControl {
+		return nil, fault.WithFix(fault.Denied.Errorf("a sandboxed session may not control the host's browser"),
+			"set agents.defaults.sandbox.browser.allowHostControl to allow it")
+	}
+	address, ok := parseAddress(spec.Browser.HostBrowser)
+	if !ok {
+		return nil, fault.WithFix(fault.Unavailable.Errorf("no CDP address is set for the host's browser"),
+			"set %s.hostBrowser to one such as http://127.0.0.1:9222", ownSettings)
+	}
+	return &Endpoint{URL: address.String()}, nil
+}
+
+// customEndpoint needs a list to be set: without one, custom would be a way around allowHostControl.
+func customEndpoint(settings policy.Browser, text string) (*Endpoint, error) {
+	address, ok := parseAddress(text)
+	if !ok {
+		return nil, tools.ErrInvalidArgs.Errorf("controlUrl must be an http, https, ws or wss address")
+	}
+	urls, hosts, ports := settings.AllowedControlURLs, settings.AllowedControlHosts, settings.AllowedControlPorts
+	place := placeOf(address)
+	isURL := func(allowed string) bool {
+		parsed, ok := parseAddress(allowed)
+		return ok && placeOf(parsed) == place
+	}
+	isHost := func(allowed string) bool { return strings.ToLower(strings.Trim(allowed, "[] ")) == place.host }
+	var list string
+	switch {
+	case urls == nil && hosts == nil && ports == nil:
+		return nil, fault.WithFix(fault.Denied.Errorf("no address is allowed for the target custom"),
+			"list it in allowedControlUrls, or allowedControlHosts and allowedControlPorts, under %s", ownSettings)
+	case urls != nil && !slices.ContainsFunc(urls, isURL):
+		list = "allowedControlUrls"
+	case hosts != nil && !slices.ContainsFunc(hosts, isHost):
+		list = "allowedControlHosts"
+	case ports != nil && !slices.Contains(ports, place.port):
+		list = "allowedControlPorts"
+	default:
+		return &Endpoint{URL: address.String()}, nil
+	}
+	return nil, fault.Denied.Errorf("controlUrl %.200q is not allowed by %s", address.Redacted(), list)
+}
+
+func parseAddress(text string) (*url.URL, bool) {
+	address, err := url.Parse(strings.TrimSpace(text))
+	return address, err == nil && address.Hostname() != "" && slices.Contains([]string{"http", "https", "ws", "wss"}, address.Scheme)
+}
+
+// A place is an address without its credentials, in the form in which two are compared.
+type place struct {
+	scheme, host, path string
+	port               int
+}
+
+func placeOf(address *url.URL) place {
+	usual := "80"
+	if isSecure(address) {
+		usual = "443"
+	}
+	port, _ := strconv.Atoi(cmp.Or(address.Port(), usual)) // url.Parse let only digits through
+	return place{address.Scheme, strings.ToLower(address.Hostname()), strings.TrimRight(address.Path, "/"), port}
+}
+
+func isSecure(address *url.URL) bool { return address.Scheme == "https" || address.Scheme == "wss" }
+
+// client follows no redirect and uses no proxy, either of which would lead past the allow lists.
+func (e Endpoint) client() *http.Client {
+	return &http.Client{
+		Transport:     cmp.Or[http.RoundTripper](e.Transport, &http.Transport{DisableKeepAlives: true}),
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// Socket returns the browser's WebSocket address. Of the one that a browser names, only the path
+// is taken, so that it cannot send us to another host.
+func (e Endpoint) Socket(ctx context.Context) (*url.URL, error) {
+	address, err := url.Parse(e.URL)
+	if err != nil || strings.HasPrefix(address.Scheme, "ws") {
+		return address, withoutAddress(err)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.JoinPath("json", "version").String(), nil)
+	if err != nil {
+		return nil, withoutAddress(err)
+	}
+	response, err := e.client().Do(request)
+	if err != nil {
+		return nil, withoutAddress(err)
+	}
+	defer response.Body.Close()
+	var version struct{ WebSocketDebuggerURL string }
+	err = json.NewDecoder(io.LimitReader(response.Body, 16<<10)).Decode(&version)
+	named, ok := parseAddress(version.WebSocketDebuggerURL)
+	if err != nil || !ok {
+		return nil, fmt.Errorf("/json/version names no WebSocket (HTTP status %d)", response.StatusCode)
+	}
+	address.Scheme, address.Path, address.RawPath = strings.Replace(address.Scheme, "http", "ws", 1), named.Path, ""
+	return address, nil
+}
+
+// withoutAddress drops the URL from an error, since it may hold a token.
+func withoutAddress(err error) error {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err
+	}
+	return err
+}
+
+// checkPage keeps a browser's own pages, and the files of any but the sandbox's, from being opened.
+func (e Endpoint) checkPage(text string) error {
+	scheme, _, _ := strings.Cut(strings.ToLower(text), ":")
+	if scheme == "http" || scheme == "https" || scheme == "data" || text == "about:blank" || scheme == "file" && e.Sandboxed {
+		return nil
+	}
+	return fault.WithFix(tools.ErrInvalidArgs.Errorf("cannot open %.200q", text),
+		"a url starts with http://, https:// or data:, or in the sandbox's browser with file://")
+}

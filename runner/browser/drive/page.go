@@ -1,0 +1,135 @@
+package drive
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/chromedp"
+
+	"clawbridge/internal/fault"
+	"clawbridge/runner/tools"
+)
+
+const (
+	// maxShotSide is in CSS pixels. A model gets the image scaled down, and could read no larger one.
+	maxShotSide  = 6000
+	maxShotBytes = 15 << 20
+)
+
+func (t *tab) navigate(ctx context.Context, address string) (Result, error) {
+	started, err := cdp.Call(ctx, t.target, page.Navigate, page.NavigateParams{URL: address})
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Note: t.settle(ctx)}
+	// A status of failure with no body is an error to Chromium, but an answer to us.
+	if started.ErrorText != "" && started.ErrorText != "net::ERR_HTTP_RESPONSE_CODE_FAILURE" {
+		return Result{}, fault.Unavailable.Errorf("could not load %.200q: %.200s", address, started.ErrorText)
+	}
+	const describe = `({url: location.href, title: document.title, status: performance.getEntriesByType("navigation")[0]?.responseStatus})`
+	// This fails if the page is already on its way to another, and then the browser's own account serves.
+	if loaded, err := chromedp.Evaluate[Details](describe)(ctx, t.target); err == nil {
+		if started.ErrorText != "" {
+			loaded.URL = address // not that of Chromium's error page
+		}
+		result.Details = Details{Tab: Tab{t.id, clip(loaded.URL, maxLabelBytes), clip(loaded.Title, maxLabelBytes)}, Status: loaded.Status}
+	}
+	if status := result.Details.Status; status >= 400 {
+		result.Text = fmt.Sprint("HTTP status ", status)
+	}
+	return result, nil
+}
+
+func (t *tab) screenshot(ctx context.Context, fullPage bool) (result Result, err error) {
+	var params page.CaptureScreenshotParams
+	if fullPage {
+		metrics, err := cdp.Call(ctx, t.target, page.GetLayoutMetrics, cdp.Empty{})
+		if err != nil {
+			return Result{}, err
+		}
+		size := metrics.CSSContentSize
+		params.CaptureBeyondViewport = new(true)
+		params.Clip = &page.Viewport{Width: min(size.Width, maxShotSide), Height: min(size.Height, maxShotSide), Scale: 1}
+		if max(size.Width, size.Height) > maxShotSide {
+			result.Note = fmt.Sprintf("[The page is %.0fx%.0f; this shows at most %d pixels each way.]", size.Width, size.Height, maxShotSide)
+		}
+	}
+	shot, err := cdp.Call(ctx, t.target, page.CaptureScreenshot, params)
+	if len(shot.Data) > maxShotBytes {
+		return Result{}, tools.ErrInvalidArgs.Errorf("the screenshot is over the limit of %d MiB; leave fullPage out", maxShotBytes>>20)
+	}
+	result.Image = shot.Data
+	return result, err
+}
+
+// runScript takes a function, an expression or statements.
+const runScript = `(source => {
+	try { new Function("return (" + source + "\n)"); source = "(" + source + "\n)" } catch {}
+	const value = (0, eval)(source)
+	return typeof value === "function" ? value() : value
+})(%s)`
+
+func (t *tab) evaluate(ctx context.Context, r Request) (Result, error) {
+	var value *runtime.RemoteObject
+	var err error
+	if r.hasElement() {
+		err = t.withElement(ctx, r, func(element runtime.RemoteObjectID) error {
+			value, err = t.callOn(ctx, element, "function () { return ("+r.Fn+"\n)(this) }")
+			return err
+		})
+	} else {
+		deadline, _ := ctx.Deadline()
+		value, err = t.run(ctx, runtime.EvaluateParams{
+			Expression: fmt.Sprintf(runScript, literal(r.Fn)), ReturnByValue: new(true), AwaitPromise: new(true),
+			Timeout: runtime.TimeDelta(time.Until(deadline).Milliseconds() + 100), // or an endless loop would hold the tab for good
+		})
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	text := cmp.Or(string(value.Value), string(value.UnserializableValue), string(value.Type))
+	result := Result{Text: clip(text, r.maxChars())}
+	if len(text) > r.maxChars() {
+		result.Note = fmt.Sprintf("[Cut at %d of %d bytes; maxChars raises the limit.]", r.maxChars(), len(text))
+	}
+	return result, nil
+}
+
+func (t *tab) run(ctx context.Context, params runtime.EvaluateParams) (*runtime.RemoteObject, error) {
+	ran, err := cdp.Call(ctx, t.target, runtime.Evaluate, params)
+	return ran.Result, cmp.Or(err, thrown(ran.ExceptionDetails))
+}
+
+// callOn calls a function with element as its this.
+func (t *tab) callOn(ctx context.Context, element runtime.RemoteObjectID, function string, arguments ...string) (*runtime.RemoteObject, error) {
+	params := runtime.CallFunctionOnParams{ObjectID: element, FunctionDeclaration: function, ReturnByValue: new(true), AwaitPromise: new(true)}
+	for _, argument := range arguments {
+		params.Arguments = append(params.Arguments, &runtime.CallArgument{Value: literal(argument)})
+	}
+	called, err := cdp.Call(ctx, t.target, runtime.CallFunctionOn, params)
+	return called.Result, cmp.Or(err, thrown(called.ExceptionDetails))
+}
+
+// thrown is the error for a script's exception. Our own scripts throw plain text.
+func thrown(details *runtime.ExceptionDetails) error {
+	if details == nil {
+		return nil
+	}
+	text := details.Text
+	if exception := details.Exception; exception != nil && json.Unmarshal(exception.Value, &text) != nil {
+		text = cmp.Or(exception.Description, text)
+	}
+	return tools.ErrInvalidArgs.Errorf("%s", clip(text, maxLabelBytes))
+}
+
+// literal is text as a JavaScript string.
+func literal(text string) []byte {
+	quoted, _ := json.Marshal(text) // no string fails
+	return quoted
+}
