@@ -8,8 +8,12 @@ import (
 	"sync"
 )
 
-// windowBytes is how much a stream may send ahead of its reader.
-const windowBytes = 4 << 20
+// windowBytes is how much a stream may send ahead of its reader, and wideWindowBytes the same
+// after [Stream.Widen].
+const (
+	windowBytes     = 4 << 20
+	wideWindowBytes = 16 << 20
+)
 
 // maxUrgent bounds the urgent messages that wait for a stream's reader.
 const maxUrgent = 64
@@ -26,6 +30,7 @@ type Stream struct {
 	changed sync.Cond
 	inbox   inbox
 	owed    int // bytes received and not yet credited back
+	window  int // the most that may be owed
 	credit  int
 	gotEnd  bool
 	sentEnd bool
@@ -34,7 +39,7 @@ type Stream struct {
 }
 
 func (m *Mux) newStream(id uint32) *Stream {
-	s := &Stream{mux: m, id: id, credit: windowBytes}
+	s := &Stream{mux: m, id: id, window: windowBytes, credit: windowBytes}
 	s.changed.L = &m.mu
 	m.streams[id] = s
 	return s
@@ -55,9 +60,25 @@ func (s *Stream) Read(p []byte) (int, error) {
 	n := s.inbox.read(p)
 	if consumed := s.owed - s.inbox.size; consumed >= windowBytes/8 && s.err == nil {
 		s.owed -= consumed
-		s.mux.enqueue(frameCredit, s.id, binary.BigEndian.AppendUint32(nil, uint32(consumed)))
+		s.grant(consumed)
 	}
 	return n, nil
+}
+
+// Widen lets the peer send further ahead of this end's reader. It is for bulk data that compresses
+// well, of which a far link holds more than the usual window.
+func (s *Stream) Widen() {
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	if s.err == nil && s.window < wideWindowBytes {
+		s.grant(wideWindowBytes - s.window)
+		s.window = wideWindowBytes
+	}
+}
+
+// grant needs mux.mu.
+func (s *Stream) grant(bytes int) {
+	s.mux.enqueue(frameCredit, s.id, binary.BigEndian.AppendUint32(nil, uint32(bytes)))
 }
 
 // Write returns once p is queued. It waits while the peer's reader is a window behind.
@@ -188,7 +209,7 @@ func (s *Stream) urgentQueue() chan []byte {
 func (s *Stream) receive(kind byte, payload []byte) error {
 	switch kind {
 	case frameData:
-		if s.owed += len(payload); s.owed > windowBytes || s.gotEnd {
+		if s.owed += len(payload); s.owed > s.window || s.gotEnd {
 			return errors.New("the peer sent more than it may")
 		}
 		s.inbox.add(payload)
@@ -196,7 +217,7 @@ func (s *Stream) receive(kind byte, payload []byte) error {
 		if len(payload) != 4 {
 			return errors.New("malformed credit")
 		}
-		s.credit = min(s.credit+int(binary.BigEndian.Uint32(payload)), windowBytes)
+		s.credit = min(s.credit+int(binary.BigEndian.Uint32(payload)), wideWindowBytes)
 	case frameUrgent:
 		if len(payload) <= smallWriteBytes {
 			select {
