@@ -98,6 +98,10 @@ func (r *resolver) pickSession() (isMain bool, err error) {
 		}
 	}
 	index := slices.Index(ids, id)
+	if index < 0 && r.opts.Gateway != nil {
+		agents, index = append(agents, gatewayAgent(id)), len(agents)
+		id = agents[index].id
+	}
 	if index < 0 {
 		err := ErrUnknownAgent.Errorf("there is no agent %q", id)
 		if id == "" {

@@ -11,17 +11,20 @@ import (
 
 const sharedKey = string(ScopeShared)
 
+// SSHRuntimePrefix starts every [SSH].RuntimeID.
+const SSHRuntimePrefix = "openclaw-ssh-"
+
 // setNames derives every name of the sandbox from its scope key, as OpenClaw does.
 func (s *Spec) setNames(scopeKey string) {
 	s.ScopeKey = scopeKey
 	digest := sha(scopeKey)
 	if scopeKey == sharedKey {
 		s.Slug = sharedKey
-		s.SSH.RuntimeID = "openclaw-ssh-shared-8198076c"
+		s.SSH.RuntimeID = SSHRuntimePrefix + "shared-8198076c"
 		s.OpenShell.Name = "oc-" + digest[:16]
 	} else {
 		s.Slug = "workspace-" + digest[:32]
-		s.SSH.RuntimeID = "openclaw-ssh-" + s.Slug
+		s.SSH.RuntimeID = SSHRuntimePrefix + s.Slug
 		number, _ := new(big.Int).SetString(digest[:20], 16)
 		s.OpenShell.Name = fmt.Sprintf("oc-%016s", number.Text(36))
 	}

@@ -21,7 +21,8 @@ type Options struct {
 	Backend       string
 	SSH           string
 	WorkspaceMode string
-	Elevated      bool // the result is that of [Spec.ForExec] for an elevated command
+	Elevated      bool     // the result is that of [Spec.ForExec] for an elevated command
+	Gateway       *Gateway // set when OpenClaw calls through our plugin
 
 	Environ []string
 	Dir     string // the current directory, absolute; "" if it is gone
@@ -60,11 +61,13 @@ func (r *resolver) resolve() (*Spec, error) {
 	sandbox := r.layered("", "sandbox", "agents.defaults.sandbox")
 	r.readMode(sandbox, isMain)
 	r.readWorkspace(sandbox)
+	r.followGateway()
 	r.readWorkspaceMode()
 	r.readBackends(sandbox)
 	r.readOwnSettings()
 	r.readTools()
 	r.readSkills()
+	r.takeGatewaySkills()
 	r.protect()
 	r.readGuard()
 	if err := r.err(); err != nil {

@@ -289,6 +289,7 @@ type Skills struct {
 	// Dirs are where skills are sought, strongest first. They need not exist. The first two are
 	// the workspace's own.
 	Dirs         []string
+	Copied       bool     // Dirs is only OpenClaw's copy of the skills, so none is the workspace's own
 	Bundled      string   // the one of Dirs that comes with an installed OpenClaw, or ""
 	AllowBundled []string // skills.allowBundled: unless empty, the only skills taken from Bundled
 

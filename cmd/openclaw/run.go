@@ -89,6 +89,11 @@ func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
 	if spec, err = spec.ForExec(policy.Route{Elevated: a.options.Elevated}); err != nil {
 		return err
 	}
+	return a.runIn(ctx, spec, args, tty)
+}
+
+// runIn runs a command where spec says, with no further decision.
+func (a *app) runIn(ctx context.Context, spec *policy.Spec, args daemon.RunArgs, tty bool) error {
 	client, err := daemon.Connect(ctx, spec.StateDir, a)
 	if err != nil {
 		return err

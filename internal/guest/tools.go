@@ -13,5 +13,6 @@ func init() {
 		box.HoldWith(sys.Hold)
 		context.AfterFunc(sys.Context, box.Close)
 		tools.Serve(r, box, sys.Feeds)
+		tools.ServeRaw(r, box, sys.Feeds)
 	})
 }

@@ -162,7 +162,7 @@ func (s *server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.C
 		return resultOf(jsonapi.Fail(err), nil), nil
 	}
 	arguments := request.Params.Arguments
-	if len(arguments) == 0 {
+	if len(arguments) == 0 || string(arguments) == "null" {
 		arguments = []byte("{}")
 	}
 	reply := s.line.CallTool(ctx, spec, request.Params.Name, arguments)

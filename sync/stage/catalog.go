@@ -49,7 +49,7 @@ func (cs *catalogs) choose(ctx context.Context, spec *policy.Spec) (skills []pla
 }
 
 func (l *library) choose(ctx context.Context, spec *policy.Spec) (skills []place.Skill, problems []string) {
-	inPlace := spec.Access == policy.AccessRW
+	inPlace := spec.Access == policy.AccessRW && !spec.Skills.Copied
 	for _, p := range l.problems {
 		if !p.own || !inPlace {
 			problems = append(problems, p.text)

@@ -1,0 +1,230 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"clawbridge/integration/harness"
+)
+
+// A modelStep is one tool call of a scripted model. In args, SESSION stands for the job that an
+// earlier result named.
+type modelStep struct {
+	tool  string
+	args  toolArgs
+	want  string // in the tool's result
+	check func() // runs once the result is in, or nil
+}
+
+// scriptedModel serves OpenAI's chat completions on loopback. Its last words say how many results
+// it has checked.
+func scriptedModel(e *harness.Env, steps []modelStep) {
+	session := regexp.MustCompile(`\(session ([\w-]+)`)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			Messages []struct {
+				Role    string
+				Content any
+			}
+		}
+		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
+			e.T.Errorf("the model was asked: %v", err)
+		}
+		var results []string
+		for _, message := range request.Messages {
+			if message.Role == "tool" {
+				results = append(results, fmt.Sprint(message.Content))
+			}
+		}
+		n := len(results)
+		if n > 0 {
+			last := steps[n-1]
+			if !strings.Contains(results[n-1], last.want) {
+				e.T.Errorf("%s %v: %q is not in %q", last.tool, last.args, last.want, results[n-1])
+			}
+			if last.check != nil {
+				last.check()
+			}
+		}
+		delta, reason := toolArgs{"role": "assistant", "content": fmt.Sprint("results checked: ", n)}, "stop"
+		if n < len(steps) {
+			encoded, _ := json.Marshal(steps[n].args)
+			args := string(encoded)
+			if match := session.FindStringSubmatch(strings.Join(results, "\n")); match != nil {
+				args = strings.ReplaceAll(args, "SESSION", match[1])
+			}
+			call := toolArgs{"index": 0, "id": fmt.Sprint("call", n), "type": "function", "function": toolArgs{"name": steps[n].tool, "arguments": args}}
+			delta, reason = toolArgs{"role": "assistant", "tool_calls": []toolArgs{call}}, "tool_calls"
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		for _, choice := range []toolArgs{{"index": 0, "delta": delta}, {"index": 0, "delta": toolArgs{}, "finish_reason": reason}} {
+			chunk, _ := json.Marshal(toolArgs{"choices": []toolArgs{choice}})
+			fmt.Fprintf(w, "data: %s\n\n", chunk)
+		}
+		fmt.Fprint(w, "data: [DONE]\n\n")
+	}))
+	e.T.Cleanup(server.Close)
+	e.Set("models.providers.mock", toolArgs{
+		"api": "openai-completions", "baseUrl": server.URL + "/v1", "apiKey": "x", "models": []toolArgs{{"id": "m", "name": "m"}},
+	})
+	e.Set("agents.defaults.model.primary", "mock/m")
+	e.Set("agents.defaults.skipBootstrap", true)
+	e.Set("agents.defaults.heartbeat.every", "0m")
+	e.Set("tools.toolSearch", false)
+}
+
+// gatewayPort configures a gateway on a port of loopback that is free now.
+func gatewayPort(e *harness.Env) int {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	e.Check(err)
+	defer listener.Close()
+	port := listener.Addr().(*net.TCPAddr).Port
+	e.Set("gateway", toolArgs{"mode": "local", "bind": "loopback", "port": port, "auth": toolArgs{"mode": "token", "token": "only-for-this-test"}})
+	return port
+}
+
+func startGateway(e *harness.Env, openClaw string, port int) (stop func() harness.Result) {
+	cmd := exec.Command(openClaw, "gateway", "run") // with no deadline: the Env's sweep ends it
+	cmd.Env = e.Environ
+	wait := e.Start(cmd)
+	harness.Eventually(e.T, "the gateway is ready", func() bool {
+		response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/readyz", port))
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	})
+	return func() harness.Result {
+		e.Check(cmd.Process.Signal(syscall.SIGTERM))
+		return wait()
+	}
+}
+
+// The whole story, with the real OpenClaw and an ssh config that knows nothing of us.
+func TestPluginInTheRealGateway(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, withNode)
+	openClaw, mounted := testTool(e, "node_modules/.bin/openclaw"), newMountPoint(e, "box").dir
+	shows := func(name, want string) func() {
+		return func() {
+			if got, err := os.ReadFile(mounted + "/" + name); string(got) != want {
+				t.Errorf("the mount shows %s as %q (%v), want %q", name, got, err, want)
+			}
+		}
+	}
+	e.Write("seed.txt", "from the host\n")
+	e.SetOwn("ignore", []string{"*.ignored"})
+	port := gatewayPort(e)
+	steps := []modelStep{
+		{"read", toolArgs{"path": "seed.txt"}, "from the host", nil},
+		{"write", toolArgs{"path": "notes/a.txt", "content": "one\n"}, "wrote", shows("notes/a.txt", "one\n")},
+		{"edit", pluginEdit("notes/a.txt", "one", "two"), "replaced", shows("notes/a.txt", "two\n")},
+		{"apply_patch", toolPatch("*** Update File: notes/a.txt\n*** Move to: b.txt\n@@\n-two\n+three"), "b.txt", shows("b.txt", "three\n")},
+		// Only our guest is the parent of a command, so this is not OpenClaw's own backend.
+		{"exec", toolArgs{"command": "id -un > who; tr '\\0' ' ' < /proc/$PPID/cmdline", "yieldMs": 120000}, "guest resident", shows("who", e.Server.User+"\n")},
+		{"exec", toolArgs{"command": "read word; echo got $word | tee job", "background": true}, "(session ", nil},
+		{"process", toolArgs{"action": "write", "sessionId": "SESSION", "data": "input\n"}, "Wrote", func() {
+			harness.Eventually(t, "the job has written", func() bool { got, _ := os.ReadFile(mounted + "/job"); return string(got) == "got input\n" })
+		}},
+		{"process", toolArgs{"action": "poll", "sessionId": "SESSION", "timeout": 30000}, "got input", nil},
+	}
+	scriptedModel(e, steps)
+	e.Set("tools.exec.notifyOnExit", false)
+	e.Set("plugins.allow", []string{"device-pair"}) // the install must add ours; and few plugins start sooner
+	e.Set("plugins.slots.memory", "none")
+
+	e.Must("plugin", "install")
+	e.Must("mount", mounted)
+	stop := startGateway(e, openClaw, port)
+	turn := e.Start(e.Program(openClaw, "agent", "--session-id", "story", "--message", "go"))()
+	if log := stop(); !strings.Contains(turn.Stdout, fmt.Sprint("results checked: ", len(steps))) {
+		t.Fatalf("the turn: %+v\nthe gateway: %+v", turn, log)
+	}
+
+	var list struct {
+		Containers []struct{ Running, ImageMatch bool }
+	}
+	e.Check(json.Unmarshal([]byte(e.Succeed(e.Program(openClaw, "sandbox", "list", "--json"))), &list))
+	if len(list.Containers) != 1 || !list.Containers[0].Running || !list.Containers[0].ImageMatch {
+		t.Errorf("OpenClaw lists %+v", list)
+	}
+
+	// OpenClaw removes a runtime in the same way whether it prunes or recreates.
+	e.Must("unmount", mounted)
+	e.Succeed(e.Program(openClaw, "sandbox", "recreate", "--all", "--force"))
+	left, _ := filepath.Glob(e.Server.WorkspaceRoot + "/openclaw-ssh-*")
+	if len(left) != 1 || !strings.Contains(left[0], ".set-aside-") || e.ReadFile(left[0]+"/workspace/b.txt") != "three\n" {
+		t.Errorf("the only copy of the work is not set aside: %q", left)
+	}
+
+	e.Must("plugin", "uninstall")
+	config := e.ReadFile(e.State + "/openclaw.json")
+	if _, err := os.Stat(e.State + "/clawbridge/plugin"); err == nil || strings.Contains(config, "clawbridge/plugin") || !strings.Contains(config, "*.ignored") {
+		t.Errorf("the plugin must be gone (%v), and our settings kept:\n%s", err, config)
+	}
+	if got := e.Sh("ls"); got != "seed.txt" {
+		t.Errorf("the next sandbox has %q", got)
+	}
+}
+
+func TestPluginRetiresARuntimeWithoutLosingWork(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	e.Write("seed.txt", "seed")
+	e.Sh("true")
+	var list struct {
+		Containers []struct{ ContainerName, SessionKey string }
+	}
+	e.MustJSON(&list, "sandbox", "list", "--json")
+	runtime := list.Containers[0]
+	retire := func(name, want string, wantLeft int) {
+		t.Helper()
+		request, _ := json.Marshal(toolArgs{"op": "retire", "entry": toolArgs{"containerName": name}, "runtime": toolArgs{
+			"installed": toolArgs{"version": 1, "stateDir": e.State}, "scopeKey": runtime.SessionKey,
+		}})
+		bridge := e.Command("plugin", "bridge")
+		bridge.Stdin = strings.NewReader(string(request))
+		got := e.Succeed(bridge)
+		if left, _ := filepath.Glob(e.Server.WorkspaceRoot + "/openclaw-ssh-*"); !strings.Contains(got, want) || len(left) != wantLeft {
+			t.Fatalf("retiring %s: %s and %q are left; want %s and %d", name, got, left, want, wantLeft)
+		}
+	}
+	const silent = `"value":null}`
+	retire(runtime.ContainerName, silent, 0) // nothing changed, so it is deleted
+	retire(runtime.ContainerName, silent, 0)
+
+	job := toolStart(e, toolArgs{"command": "echo work > only-here; sleep 600"})
+	retire(runtime.ContainerName, "in use", 1) // D7
+	harness.Eventually(t, "the job has written", func() bool { return e.Sh("cat only-here || true") == "work" })
+	toolMust(e, "process", toolArgs{"action": "remove", "sessionId": job})
+	retire(runtime.ContainerName, "only copy of 1 changed file (only-here)", 1)
+
+	// One that an earlier OpenClaw made, under another kind of name.
+	const foreign = "openclaw-ssh-agent-main-1a2b3c4d"
+	e.Sh("umask 077; mkdir -p ../../" + foreign + "/workspace; cp -p seed.txt ../../" + foreign + "/workspace")
+	retire(foreign, "did not create it", 3)
+
+	// A sandbox that is more than a directory cannot be renamed, so it stays.
+	harness.Local(e)
+	e.SetOwn("workspaceMode", "remote")
+	e.Sh("echo work > only-here")
+	var explained struct {
+		Containers []struct{ ContainerName, BackendID string }
+	}
+	e.MustJSON(&explained, "sandbox", "list", "--json")
+	for _, sandbox := range explained.Containers {
+		if sandbox.BackendID == "local" {
+			retire(sandbox.ContainerName, "is kept", 3)
+		}
+	}
+	if got := e.Sh("cat only-here"); got != "work" || len(explained.Containers) != 2 {
+		t.Errorf("the local sandbox has %q, of %+v", got, explained)
+	}
+}

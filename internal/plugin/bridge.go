@@ -1,0 +1,148 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/internal/daemon"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+	"clawbridge/runner/tools"
+)
+
+// A request is one line from the plugin. Op is one of [tools.RawOp], or open, describe, retire or
+// cancel. A cancel has the ID of the request to end, and gets no reply.
+type request struct {
+	ID      int
+	Runtime Runtime
+	Entry   entry // describe and retire
+	tools.RawCall
+}
+
+// A reply is one line to the plugin.
+type reply struct {
+	ID int `json:"id"`
+	answer
+	Error *failure `json:"error,omitzero"`
+	// Next holds answers to what OpenClaw's tools ask at once after this request, by "OP PATH".
+	Next    map[string]answer `json:"next,omitzero"`
+	Notices []string          `json:"notices,omitzero"`
+}
+
+// An answer is what a method of the plugin returns: Data as a Buffer if it is set, else Value.
+type answer struct {
+	Value any     `json:"value"`
+	Data  *[]byte `json:"data,omitzero"`
+}
+
+type failure struct {
+	Message string `json:"message"`
+	Code    string `json:"code"` // as Node names an errno, or else our class
+}
+
+type bridge struct {
+	options policy.Options
+	caller  daemon.Relayed
+	line    *daemon.Line
+
+	cancels sync.Map // context.CancelFunc by request ID
+	sending sync.Mutex
+	replies *json.Encoder
+}
+
+// Bridge answers the plugin's requests, any number at once, over one connection to the daemon. When
+// in ends, it finishes those under way.
+func Bridge(ctx context.Context, options policy.Options, in io.Reader, out io.Writer) error {
+	b := &bridge{options: options, replies: json.NewEncoder(out)}
+	b.line = daemon.NewLine(&b.caller)
+	defer b.line.Close()
+	var underWay sync.WaitGroup
+	defer underWay.Wait()
+	requests := json.NewDecoder(in)
+	for {
+		var r request
+		err := requests.Decode(&r)
+		switch _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
+		case mistyped:
+			b.send(r.ID, reply{}, err)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("reading the plugin's request: %w", err)
+		case r.Op == "cancel":
+			b.cancel(r.ID)
+		default:
+			ctx, cancel := context.WithCancel(ctx)
+			b.cancels.Store(r.ID, cancel)
+			underWay.Go(func() {
+				defer b.cancel(r.ID)
+				result, err := b.serve(ctx, r)
+				b.send(r.ID, result, err)
+			})
+		}
+	}
+}
+
+func (b *bridge) send(id int, result reply, err error) {
+	result.ID, result.Error, result.Notices = id, failureOf(err), b.caller.TakeNotices()
+	b.sending.Lock()
+	defer b.sending.Unlock()
+	_ = b.replies.Encode(result) // if the gateway has gone, the requests end too
+}
+
+func (b *bridge) cancel(id int) {
+	if cancel, ok := b.cancels.LoadAndDelete(id); ok {
+		cancel.(context.CancelFunc)()
+	}
+}
+
+func (b *bridge) serve(ctx context.Context, r request) (result reply, err error) {
+	r.Runtime.Backend = cmp.Or(r.Runtime.Backend, r.Entry.backend())
+	spec, err := r.Runtime.resolve(b.options)
+	if err != nil {
+		return result, err
+	}
+	if r.Op == "open" {
+		result.Value, err = open(spec, r.Runtime)
+		return result, err
+	}
+	client, err := b.line.Client(ctx, spec)
+	if err != nil {
+		return result, err
+	}
+	switch r.Op {
+	case "describe":
+		result.Value, err = describe(ctx, client, spec, r.Entry)
+	case "retire":
+		_, err = daemon.RetireRuntime.Call(ctx, client, spec, r.Entry.ContainerName)
+	default:
+		var found tools.RawResult
+		if found, err = client.Raw(ctx, spec, r.RawCall); err == nil {
+			result = fileReply(r.RawCall, found)
+		}
+	}
+	return result, err
+}
+
+func failureOf(err error) *failure {
+	if err == nil {
+		return nil
+	}
+	f := &failure{Message: err.Error(), Code: string(fault.CodeOf(err))}
+	if fix := fault.FixOf(err); fix != "" {
+		f.Message += "\n" + fix
+	}
+	// A missing socket or key on this machine must not read as a missing file in the sandbox.
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && (errors.Is(err, tools.ErrMissingFile) || errors.Is(err, tools.ErrInvalidArgs)) {
+		f.Code = unix.ErrnoName(errno)
+	}
+	return f
+}

@@ -1,0 +1,180 @@
+package plugin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/fault"
+	"clawbridge/policy"
+)
+
+// ID is the plugin's id, and the name of its backend.
+const ID = "clawbridge"
+
+//go:embed js/*.js js/package.json js/openclaw.plugin.json
+var sources embed.FS
+
+// A Host is an installed OpenClaw, with the config that its commands change.
+type Host struct {
+	command  string
+	options  policy.Options
+	stateDir string
+}
+
+// FindHost takes OpenClaw's command from PATH unless it is given.
+func FindHost(options policy.Options, command string) (*Host, error) {
+	stateDir, err := policy.StateDir(options.Environ)
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if candidate := filepath.Join(dir, "openclaw"); command == "" && filepath.IsAbs(dir) && isScript(candidate) {
+			command = candidate
+		}
+	}
+	if command == "" {
+		return nil, fault.WithFix(errors.New("OpenClaw's own command is not on PATH"),
+			"install it with `npm install -g openclaw`, or name it with --openclaw")
+	}
+	if config := cmp.Or(options.Config, os.Getenv("OPENCLAW_CONFIG_PATH")); config != "" {
+		if options.Config = config; !filepath.IsAbs(config) && config[0] != '~' {
+			options.Config = filepath.Join(options.Dir, config)
+		}
+	}
+	return &Host{command, options, stateDir}, nil
+}
+
+// isScript tells OpenClaw from this program, which may go by the same name.
+func isScript(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, 2))
+	return string(start) == "#!"
+}
+
+// Dir is where the plugin is installed. No sandbox can write there.
+func (h *Host) Dir() string { return filepath.Join(policy.DataDir(h.stateDir), "plugin") }
+
+// Install writes the plugin and has OpenClaw load it. It can be repeated. The plugin will start
+// the program by the name that this process was called by.
+func (h *Host) Install(ctx context.Context, calledAs string) error {
+	program, err := lastingPath(calledAs)
+	if err != nil {
+		return err
+	}
+	_, err = os.Stat(h.Dir())
+	isNew := err != nil
+	if err = h.writeFiles(ctx, program); err == nil {
+		err = h.run(ctx, nil, "plugins", "install", "--link", h.Dir(), "--force", "--accept-capabilities")
+	}
+	// A config that names a missing directory is invalid, so one that may name it keeps it.
+	if err != nil && isNew && errors.Is(err, errNotStarted) {
+		err = errors.Join(err, os.RemoveAll(h.Dir()))
+	}
+	return err
+}
+
+// lastingPath prefers a link on PATH to the file behind it, which an upgrade may move.
+func lastingPath(calledAs string) (string, error) {
+	real, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	named, _ := exec.LookPath(calledAs)
+	namedInfo, _ := os.Stat(named)
+	if realInfo, _ := os.Stat(real); os.SameFile(namedInfo, realInfo) {
+		return filepath.Abs(named)
+	}
+	return real, nil
+}
+
+func (h *Host) writeFiles(ctx context.Context, program string) error {
+	installed, err := json.Marshal(installation{formatVersion, program, h.stateDir, h.options.Config})
+	if err != nil {
+		return err
+	}
+	files := map[string][]byte{"installed.json": installed}
+	names, _ := fs.Glob(sources, "js/*") // the pattern is sound
+	for _, name := range names {
+		if files[filepath.Base(name)], err = sources.ReadFile(name); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(h.Dir(), 0o700); err != nil {
+		return err
+	}
+	dir, err := localfs.Open(h.Dir())
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for name, content := range files {
+		err = errors.Join(err, fsbridge.ReplaceFile(ctx, dir, fsbridge.Path(name), bytes.NewReader(content), fsbridge.ReplaceOptions{Perm: 0o644}))
+	}
+	return err
+}
+
+// Uninstall has OpenClaw forget the plugin, and deletes it. Our own settings stay in the config.
+func (h *Host) Uninstall(ctx context.Context) (wasInstalled bool, err error) {
+	if _, err := os.Stat(h.Dir()); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	settings, err := policy.OwnSettings(h.options)
+	if err != nil {
+		return true, err
+	}
+	if err := h.run(ctx, nil, "plugins", "uninstall", ID, "--force", "--keep-files"); err != nil {
+		return true, err
+	}
+	// OpenClaw has dropped the plugin's whole entry, but the command line reads it too.
+	if settings != nil {
+		for _, key := range slices.Backward(strings.Split(policy.OwnSettingsKey, ".")) {
+			settings = map[string]any{key: settings}
+		}
+		patch, err := json.Marshal(settings)
+		if err == nil {
+			err = h.run(ctx, patch, "config", "patch", "--stdin")
+		}
+		if err != nil {
+			return true, fault.WithFix(err, "copy %s back from the .bak file beside the config", policy.OwnSettingsKey)
+		}
+	}
+	return true, os.RemoveAll(h.Dir())
+}
+
+const errNotStarted fault.Code = "not_started"
+
+// run runs one of OpenClaw's own commands. Nothing else changes the user's config.
+func (h *Host) run(ctx context.Context, input []byte, args ...string) error {
+	cmd := exec.CommandContext(ctx, h.command, args...)
+	cmd.Stdin, cmd.Env = bytes.NewReader(input), slices.Clone(h.options.Environ)
+	if h.options.Config != "" {
+		cmd.Env = append(cmd.Env, "OPENCLAW_CONFIG_PATH="+h.options.Config)
+	}
+	output, err := cmd.CombinedOutput()
+	switch {
+	case err == nil:
+		return nil
+	case cmd.ProcessState == nil:
+		return fault.WithFix(errNotStarted.Errorf("starting OpenClaw: %w", err), "name its command with --openclaw")
+	}
+	return fault.WithFix(fmt.Errorf("OpenClaw's `%s %s` failed: %s", args[0], args[1], bytes.TrimSpace(output[max(len(output)-1000, 0):])),
+		"`%s doctor` checks OpenClaw and its config", h.command)
+}

@@ -1,0 +1,118 @@
+// Carries requests to `plugin bridge`, a child process that answers each line of JSON with one.
+
+import { execFileSync, spawn } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+
+/**
+ * @typedef {{op: string, runtime: object, path?: string, maxBytes?: number} & Record<string, unknown>} Request
+ * @typedef {{value: any, data?: string}} Answer
+ * @typedef {Answer & {id: number, error?: {message: string, code: string}, next?: Record<string, Answer>, notices?: string[]}} Reply
+ * @typedef {(request: Request, signal?: AbortSignal) => Promise<Reply>} Child
+ */
+
+/** @type {{program: string}} */
+export const installed = JSON.parse(readFileSync(new URL("installed.json", import.meta.url), "utf8"));
+const bridgeArgs = ["plugin", "bridge"];
+
+/** @type {Child | undefined} */
+let current;
+let lastId = 0;
+
+/**
+ * Answers that came with the last reply, for the rest of the same tool call. Each is used once, and
+ * only before the event loop turns, so none can be older than something else that this process saw.
+ * @type {{runtime: object, answers: Record<string, Answer>} | undefined}
+ */
+let foreseen;
+
+/** @returns {Child} */
+function start() {
+  const child = spawn(installed.program, bridgeArgs, { stdio: ["pipe", "pipe", "inherit"] });
+  const replies = /** @type {import("node:net").Socket} */ (child.stdout);
+  /** @type {Map<number, (reply: Reply) => void>} */
+  const waiting = new Map();
+  const write = (/** @type {object} */ message) => child.stdin.write(JSON.stringify(message) + "\n");
+  const retire = () => {
+    if (current === send) current = undefined;
+    child.stdin.end();
+  };
+  const fail = (/** @type {unknown} */ cause) => {
+    retire();
+    const error = { message: `${installed.program} ended (${cause}); if it has moved, run its \`plugin install\` again`, code: "unavailable" };
+    for (const [id, settle] of waiting) settle({ id, value: null, error });
+  };
+  // Only a request under way keeps OpenClaw from exiting.
+  const hold = () => [child, replies].forEach((handle) => (waiting.size > 0 ? handle.ref() : handle.unref()));
+
+  /** @type {Child} */
+  const send = (request, signal) =>
+    new Promise((resolve) => {
+      const id = ++lastId;
+      const cancel = () => write({ id, op: "cancel" });
+      signal?.addEventListener("abort", cancel);
+      waiting.set(id, (reply) => {
+        signal?.removeEventListener("abort", cancel);
+        waiting.delete(id);
+        hold();
+        if (reply.error?.code === "replaced") retire();
+        resolve(reply);
+      });
+      hold();
+      write({ id, ...request });
+    });
+  child.on("error", fail).on("close", (code, signal) => fail(signal ?? code));
+  child.stdin.on("error", retire);
+  createInterface({ input: replies }).on("line", (line) => {
+    try {
+      /** @type {Reply} */
+      const reply = JSON.parse(line);
+      waiting.get(reply.id)?.(reply);
+    } catch (error) {
+      fail(error); // killed in the middle of a line
+    }
+  });
+  return send;
+}
+
+/**
+ * @param {Answer & Partial<Reply>} reply
+ * @returns {any}
+ */
+function unwrap({ value, data, error }) {
+  if (error) throw Object.assign(new Error(error.message), { code: error.code });
+  return data === undefined ? value : Buffer.from(data, "base64");
+}
+
+/**
+ * @param {Request} request
+ * @param {(notice: string) => void} warn
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export async function ask(request, warn, signal) {
+  signal?.throwIfAborted();
+  const key = `${request.op} ${request.path}`;
+  if (foreseen?.runtime === request.runtime && foreseen.answers[key] && request.maxBytes === undefined) {
+    const answer = foreseen.answers[key];
+    delete foreseen.answers[key];
+    return unwrap(answer);
+  }
+  foreseen = undefined;
+  let reply = await (current ??= start())(request, signal);
+  // After an upgrade the old child does nothing, and the new program takes over.
+  if (reply.error?.code === "replaced") reply = await (current ??= start())(request, signal);
+  reply.notices?.forEach((notice) => warn(notice));
+  foreseen = { runtime: request.runtime, answers: reply.next ?? {} };
+  setImmediate(() => (foreseen = undefined));
+  return unwrap(reply);
+}
+
+/**
+ * For the one question that OpenClaw cannot wait for.
+ * @param {Request} request
+ * @returns {any}
+ */
+export function askNow(request) {
+  return unwrap(JSON.parse(execFileSync(installed.program, bridgeArgs, { input: JSON.stringify(request), encoding: "utf8" })));
+}
