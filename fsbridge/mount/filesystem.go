@@ -89,7 +89,9 @@ func (f *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, from, to 
 	if !known {
 		return fuse.EINVAL
 	}
-	return statusOf(f.view.Rename(callerOf(cancel, &in.InHeader), in.NodeId, from, in.Newdir, to, how))
+	c := callerOf(cancel, &in.InHeader)
+	c.nodes[1] = in.Newdir
+	return statusOf(f.view.Rename(c, in.NodeId, from, in.Newdir, to, how))
 }
 
 func (f *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {

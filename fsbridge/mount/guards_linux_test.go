@@ -87,9 +87,11 @@ func TestGitStillWorksBehindTheGuard(t *testing.T) {
 	need.Program(t, "git")
 	r := newRig(t, distant, inSandbox(`git init -q -b main origin; cd origin; echo 1 >f; git add f; git commit -qm one; cd ..
 		git clone -q origin work; cd work; git config core.hooksPath .husky; git config alias.x '!echo x'; git remote set-url origin ../origin
-		git worktree add -q ../tree; git branch config`))
+		git worktree add -q ../tree; git branch config; git clone -q --shared ../origin ../borrower; git clone -q ../origin $OUTSIDE/private
+		git clone -q --shared $OUTSIDE/private ../thief`))
 	r.equal(r.sh(`cd work; git config user.name Someone; git config user.name; git config core.hooksPath || true; git rev-parse --abbrev-ref @{u}`), "Someone\norigin/main")
 	r.equal(r.run(`cd work; git config user.name; git config core.hooksPath; git x`), "Someone\n.husky\nx")
+	r.equal(r.sh(`git -C borrower log --format=%s; git -C thief log 2>/dev/null || true`), "one")
 	r.sh(`cd work; git pull -q; git log -1 config; git worktree add -q ../mine; cd ../tree; echo 2 >f; git commit -qam two`)
 	r.equal(r.run(`git -C work log -1 --format=%s tree; git -C mine status -s; git -C work worktree prune -v`), "two")
 }

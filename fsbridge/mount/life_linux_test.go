@@ -172,6 +172,22 @@ func TestRefusedWrites(t *testing.T) {
 	r.fails(file.Close(), syscall.EDQUOT)
 }
 
+func TestAWriteNeverLandsInTheFileThatReplacedItsOwn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("echo first >db"))
+	file := r.open("db", os.O_RDWR)
+	r.drain()
+	r.link.Stall()
+	_, err := file.WriteAt([]byte("XX"), 2)
+	r.check(err)
+	r.shIn(r.box, "echo second >new; mv new db")
+	r.link.Cut()
+	r.link.Resume()
+	r.drain()
+	r.fails(r.view.TakeRefusals(), view.Refused)
+	r.equal(r.run("cat db"), "second")
+}
+
 func TestLostEventsAndAReplacedWorkspace(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, inSandbox("mkdir d; echo 1 >d/f"))
@@ -182,6 +198,10 @@ func TestLostEventsAndAReplacedWorkspace(t *testing.T) {
 		r.shIn(r.box, "cd d; echo 2 >f; touch new; seq 5000 | xargs touch")
 	}))
 	r.equal(r.sh("cat d/f d/new; ls d | wc -l"), "2\n5002")
+	r.trees.overflowing.Store(true)
+	r.run("echo X >d/f; rm d/[0-9]*")
+	r.trees.overflowing.Store(false)
+	r.equal(r.sh("cat d/f; ls d"), "X\nf\nnew")
 	r.link.Cut()
 	r.run("echo 3 >d/f")
 	// A shell that is in a directory stays there.

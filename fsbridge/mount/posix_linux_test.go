@@ -48,7 +48,7 @@ func TestPosixSuite(t *testing.T) {
 
 func eachGuest(t *testing.T, test func(*rig), setups ...setup) {
 	t.Parallel()
-	for name, guest := range map[string]setup{"watched": func(*rig) {}, "unwatched": unwatched, "plain": plain} {
+	for name, guest := range guests {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(newRig(t, append([]setup{guest}, setups...)...))
@@ -207,6 +207,14 @@ func TestModesTimesAndNumbers(t *testing.T) {
 	r.run("true")
 	r.equal(r.sh("stat -c '%i %y %z' ours"), before) // or an editor would see a change after each save
 	r.equal(r.sh("stat -f -c '%b %S' ."), r.run("stat -f -c '%b %S' ."))
+}
+
+func TestAWriteThroughANameThatNobodyWatches(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("echo 1 >f; ln f ../elsewhere"))
+	r.equal(r.sh("cat f"), "1")
+	r.run("echo 2 >>../elsewhere")
+	r.equal(r.sh("cat f"), "1\n2")
 }
 
 func TestADirectorysTimeFollowsItsEntries(t *testing.T) {

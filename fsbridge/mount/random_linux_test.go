@@ -177,7 +177,7 @@ func seeds() uint64 {
 
 func eachSeed(t *testing.T, test func(r *rig, d dealer)) {
 	t.Parallel()
-	for name, guest := range map[string]setup{"watched": func(*rig) {}, "unwatched": unwatched, "plain": plain} {
+	for name, guest := range guests {
 		for seed := range seeds() {
 			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
 				t.Parallel()
@@ -214,7 +214,7 @@ func TestRandomOperationsAgainstAPlainDirectory(t *testing.T) {
 			case roll < 93:
 				// The mount follows an open file only as long as it knows a name of it.
 				o := d.byName()
-				if r.trees.unwatched || d.links || strings.HasPrefix(o.what, "rename") {
+				if r.trees.unwatched || r.trees.limited || d.links || strings.HasPrefix(o.what, "rename") {
 					oracle.closeAll()
 					mounted.closeAll()
 				}

@@ -51,7 +51,13 @@ type setup func(*rig)
 
 func trusting(r *rig) { r.options.Trust = true }
 
-// unwatched is a guest on macOS, or at the watch limit.
+// guests are what a guest may be able to do.
+var guests = map[string]setup{"watched": func(*rig) {}, "limited": limited, "unwatched": unwatched, "plain": plain}
+
+// limited can watch some directories only.
+func limited(r *rig) { r.trees.limited = true }
+
+// unwatched is a guest on macOS.
 func unwatched(r *rig) { r.trees.unwatched = true }
 
 // plain is SFTP: no events, no inode numbers, whole seconds.
@@ -261,7 +267,8 @@ func (r *rig) quiet() {
 
 // testTrees is the local machine with fewer abilities, and with faults on demand.
 type testTrees struct {
-	unwatched, plain bool
+	unwatched, limited, plain bool
+	overflowing               atomic.Bool
 	// before may refuse a step, named like "write f"; after may fail one that has been taken.
 	before, after atomic.Pointer[func(step string) error]
 }
@@ -286,7 +293,28 @@ func (t *testTrees) Watch(dir string) (fsbridge.Watcher, error) {
 	if t.unwatched {
 		return nil, errors.ErrUnsupported
 	}
-	return localfs.Trees{}.Watch(dir)
+	watcher, err := localfs.Trees{}.Watch(dir)
+	return testWatcher{watcher, t}, err
+}
+
+type testWatcher struct {
+	fsbridge.Watcher
+	trees *testTrees
+}
+
+func (w testWatcher) Add(dir fsbridge.Path) error {
+	if w.trees.limited && (dir.Base() == "x" || dir.Base() == "d") {
+		return errors.New("reached the limit of watches")
+	}
+	return w.Watcher.Add(dir)
+}
+
+func (w testWatcher) Drain() fsbridge.Changes {
+	changes := w.Watcher.Drain()
+	if len(changes.Paths) > 0 && w.trees.overflowing.Load() {
+		return fsbridge.Changes{Lost: true}
+	}
+	return changes
 }
 
 func (t *testTrees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {

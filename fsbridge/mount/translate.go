@@ -27,12 +27,17 @@ const (
 type caller struct {
 	cancel      <-chan struct{}
 	thread      uint32
+	nodes       [2]uint64
 	interrupted time.Time
 }
 
 func callerOf(cancel <-chan struct{}, header *fuse.InHeader) *caller {
-	return &caller{cancel: cancel, thread: header.Pid}
+	return &caller{cancel: cancel, thread: header.Pid, nodes: [2]uint64{header.NodeId}}
 }
+
+var _ view.Request = (*caller)(nil)
+
+func (c *caller) Nodes() [2]uint64 { return c.nodes }
 
 func (c *caller) Done() <-chan struct{} { return c.cancel }
 

@@ -6,11 +6,12 @@ import "clawbridge/fsbridge"
 type Role uint8
 
 const (
-	Plain   Role = iota
-	Config       // may name programs to run
-	Pointer      // names another git directory: a .git file, commondir or gitdir
-	Hook         // is run if it is executable
-	Several      // has more than one of these under its several names, and is not shown at all
+	Plain      Role = iota
+	Config          // may name programs to run
+	Pointer         // names another git directory: a .git file, commondir or gitdir
+	Alternates      // names other stores of objects
+	Hook            // is run if it is executable
+	Several         // has more than one of these under its several names, and is not shown at all
 )
 
 // maxTracked bounds the memory of GitDirs. Beyond it, every directory counts as a git directory.
@@ -80,7 +81,7 @@ func (g *GitDirs) has(dir fsbridge.Path) bool {
 
 // MayHaveRole is a quick test on the name of a file and of its directory.
 func MayHaveRole(dirName, name string) bool {
-	return dirName == "hooks" || name == ".git" || roleInGitDir(name) != Plain
+	return dirName == "hooks" || name == ".git" || name == "alternates" || roleInGitDir(name) != Plain
 }
 
 func roleInGitDir(name string) Role {
@@ -100,6 +101,8 @@ func (g *GitDirs) Role(p fsbridge.Path) Role {
 		return Pointer
 	case roleInGitDir(p.Base()) != Plain && g.has(dir):
 		return roleInGitDir(p.Base())
+	case p.Base() == "alternates" && dir.Base() == "info":
+		return Alternates
 	case dir.Base() == "hooks" && g.has(dir.Dir()):
 		return Hook
 	}

@@ -162,6 +162,31 @@ func (p Places) StorePointer(content string) string {
 	return content
 }
 
+// ShowAlternates treats each line of the alternates of a store of objects as the target of a symlink.
+func (p Places) ShowAlternates(store fsbridge.Path, content string, readLink ReadLink) string {
+	var out strings.Builder
+	for line := range strings.Lines(content) {
+		shown := strings.TrimSuffix(line, "\n")
+		if shown != "" && shown[0] != '#' {
+			// Git would unquote it, cut it short or split it.
+			if shown, _, _ = p.Show(store, shown, readLink); shown[0] == '"' || strings.ContainsAny(shown, "\x00\n") {
+				shown = Nowhere
+			}
+		}
+		out.WriteString(shown + "\n")
+	}
+	return out.String()
+}
+
+// StoreAlternates undoes ShowAlternates.
+func (p Places) StoreAlternates(content string) string {
+	lines := strings.Split(content, "\n")
+	for i, line := range lines {
+		lines[i] = p.Store(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
 func splitPointer(content string) (prefix, target string) {
 	target, isGitFile := strings.CutPrefix(strings.TrimRight(content, "\r\n"), gitFilePrefix)
 	if isGitFile {

@@ -44,7 +44,8 @@ type Op struct {
 	Attr   *fsbridge.Attr      `cbor:"10,keyasint,omitempty"`
 	Target string              `cbor:"11,keyasint,omitempty"`
 	How    fsbridge.RenameMode `cbor:"12,keyasint,omitempty"`
-	Inode  uint64              `cbor:"13,keyasint,omitempty"`
+	// Inode, if not 0, is the file that was at Path.
+	Inode uint64 `cbor:"13,keyasint,omitempty"`
 	// Deleted means that the user has removed the file's last name, so a failure loses nothing.
 	Deleted bool `cbor:"14,keyasint,omitempty"`
 

@@ -284,12 +284,7 @@ func (s *session) pin(ctx context.Context, op *protocol.Op) error {
 	if err != nil {
 		return err
 	}
-	info, err := file.Stat(ctx)
-	if err == nil && op.Inode != 0 && info.Inode != op.Inode {
-		err = syscall.ESTALE
-	}
-	if err != nil {
-		file.Close()
+	if err := checkInode(ctx, file, op.Inode); err != nil {
 		return err
 	}
 	s.handles.add(op.Handle, file, fsbridge.Read)

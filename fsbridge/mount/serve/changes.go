@@ -145,6 +145,7 @@ func (s *session) report(ctx context.Context, changes *changeSet, refusals []pro
 			s.forget(state.Path.Dir())
 			report.Unwatched = append(report.Unwatched, state.Path.Dir())
 		default:
+			s.linked.note(state.Path, state.Info)
 			report.States = append(report.States, state)
 		}
 	}

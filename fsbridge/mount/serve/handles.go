@@ -100,7 +100,26 @@ func (s *session) writer(ctx context.Context, op *protocol.Op, mask fsbridge.Ope
 	if err != nil {
 		return nil, err
 	}
+	// Bytes that were meant for a place in one file would ruin another.
+	if err := checkInode(ctx, file, op.Inode); err != nil {
+		return nil, err
+	}
 	return s.handles.add(op.Handle, file, flags), nil
+}
+
+// checkInode closes file unless it is the one that was meant. An inode of 0 means any.
+func checkInode(ctx context.Context, file fsbridge.File, inode uint64) error {
+	if inode == 0 {
+		return nil
+	}
+	info, err := file.Stat(ctx)
+	if err == nil && info.Inode != inode {
+		err = syscall.ESTALE
+	}
+	if err != nil {
+		file.Close()
+	}
+	return err
 }
 
 // openDespiteMode lends the owner the permission that it lacks. A file that is open for writing

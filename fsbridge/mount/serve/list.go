@@ -96,6 +96,13 @@ func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) 
 			return nil, err
 		}
 		s.listed.add(listing.Dir)
+		for i := range listing.Entries {
+			if entry := &listing.Entries[i]; hasOtherNames(&entry.Info) {
+				if p, err := listing.Dir.Child(entry.Name); err == nil {
+					s.linked.note(p, &entry.Info)
+				}
+			}
+		}
 		parts := slices.Collect(slices.Chunk(listing.Entries, maxReportEntries))
 		if len(parts) == 0 {
 			parts = append(parts, nil)

@@ -112,6 +112,7 @@ type session struct {
 	closed  bool
 	watcher fsbridge.Watcher // nil where there are no events
 	listed  dirSet           // the directories that the host has been sent
+	linked  linkedFiles
 	ledger  *ledger
 	broken  map[fsbridge.Path]breakage
 	reports uint64
@@ -127,7 +128,7 @@ func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, strea
 	defer tree.Close()
 	s := &session{
 		request: request, trees: srv.trees, tree: tree, stream: stream, ended: make(chan struct{}),
-		listed: dirSet{}, broken: map[fsbridge.Path]breakage{},
+		listed: dirSet{}, linked: linkedFiles{}, broken: map[fsbridge.Path]breakage{},
 	}
 	defer srv.claim(s)()
 	defer s.handles.closeAll()
@@ -226,13 +227,18 @@ func (s *session) receive(ctx context.Context) error {
 }
 
 func (s *session) watch(ctx context.Context) {
+	ticker := time.NewTicker(linkedTime)
+	defer ticker.Stop()
 	for {
+		report := s.reportChanges
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.watcher.Changed():
+		case <-ticker.C:
+			report = s.reportAll
 		}
-		if s.step(func() error { return s.reportChanges(ctx) }) != nil {
+		if s.step(func() error { return report(ctx) }) != nil {
 			return
 		}
 		time.Sleep(quietTime)
@@ -262,7 +268,7 @@ func (s *session) Flush(ctx context.Context) (seq uint64, err error) {
 		defer func() { seq = s.reports }()
 		// The call that flushes may be cancelled; the feed must not fail with it.
 		ctx := context.WithoutCancel(ctx)
-		if err := s.reportChanges(ctx); err != nil {
+		if err := s.reportAll(ctx); err != nil {
 			return err
 		}
 		if space := s.newSpace(ctx); space != nil {

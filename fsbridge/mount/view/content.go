@@ -170,6 +170,8 @@ func (v *View) write(n *node, data []byte, offset int64, atEnd bool) error {
 	request := protocol.Op{Kind: protocol.Write, Handle: v.handleOf(n), Path: n.path(), Offset: offset, Data: data}
 	if atEnd {
 		request.Flags = fsbridge.Append
+	} else {
+		request.Inode = n.info.Inode
 	}
 	if _, err := v.submit(request, n); err != nil {
 		return err
@@ -242,7 +244,7 @@ func (v *View) setAttr(n *node, attr fsbridge.Attr) (*op, error) {
 	p, _, named := n.locate()
 	request := protocol.Op{Kind: protocol.SetAttr, Path: p, Attr: &attr}
 	if f := n.file; f != nil && (f.writing || f.pinned && attr.Size == nil) {
-		request.Handle = v.handleOf(n)
+		request.Handle, request.Inode = v.handleOf(n), n.info.Inode
 	} else if !named {
 		return nil, syscall.ESTALE
 	}

@@ -36,16 +36,17 @@ type feed struct {
 	ahead  chan *fetch
 
 	// Guarded by the view's lock.
-	reports    uint64
-	sent       uint64
-	partial    *protocol.Listing // the parts so far of a long listing
-	aheadBytes int
-	aheadCount int
-	pinging    bool
-	space      fsbridge.Space
-	spaceAt    time.Time
-	spaceTurn  uint64
-	spaceComes bool // with reports
+	reports       uint64
+	sent          uint64
+	partial       *protocol.Listing // the parts so far of a long listing
+	partialWeight int
+	aheadBytes    int
+	aheadCount    int
+	pinging       bool
+	space         fsbridge.Space
+	spaceAt       time.Time
+	spaceTurn     uint64
+	spaceComes    bool // with reports
 }
 
 func (v *View) connected() bool {

@@ -159,10 +159,14 @@ func (v *View) showGitFile(c Caller, n *node, role guard.Role) (string, error) {
 		return v.places.ShowConfig(fsbridge.Root, content), nil
 	case !named:
 		return "", syscall.ESTALE
-	case role != guard.Pointer || !oneName:
+	case role == guard.Several || !oneName:
 		return "", syscall.EACCES
 	}
 	links := &linkReader{view: v, caller: c}
+	if role == guard.Alternates {
+		shown := v.places.ShowAlternates(p.Dir().Dir(), content, links.read)
+		return shown, links.err
+	}
 	shown, leadsTo, inside := v.places.ShowPointer(p, content, links.read)
 	if inside && p.Base() != "gitdir" { // which points back at a .git file
 		v.gitDirs.PointedAt(leadsTo)
@@ -173,7 +177,7 @@ func (v *View) showGitFile(c Caller, n *node, role guard.Role) (string, error) {
 // restoreGitFile undoes the guard's rewriting in a file that the user has written from what was
 // shown, so that the sandbox keeps its settings.
 func (v *View) restoreGitFile(c Caller, n *node, role guard.Role) error {
-	if role != guard.Config && role != guard.Pointer || !n.info.Mode.IsRegular() || n.file == nil || !n.file.written {
+	if role == guard.Plain || role == guard.Hook || !n.info.Mode.IsRegular() || n.file == nil || !n.file.written {
 		return nil
 	}
 	dirty := n.dirty
@@ -183,9 +187,14 @@ func (v *View) restoreGitFile(c Caller, n *node, role guard.Role) error {
 	} else if err != nil {
 		return err
 	}
-	stored := guard.StoreConfig(content)
-	if role == guard.Pointer {
+	stored := content
+	switch role {
+	case guard.Config:
+		stored = guard.StoreConfig(content)
+	case guard.Pointer:
 		stored = v.places.StorePointer(content)
+	case guard.Alternates:
+		stored = v.places.StoreAlternates(content)
 	}
 	if stored == content {
 		return nil

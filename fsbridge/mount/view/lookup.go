@@ -2,6 +2,7 @@ package view
 
 import (
 	"io/fs"
+	"strings"
 	"syscall"
 
 	"clawbridge/fsbridge"
@@ -131,6 +132,10 @@ func (v *View) Readlink(c Caller, id uint64) (string, error) {
 	}
 	if n.info.Mode.Type() != fs.ModeSymlink {
 		return "", syscall.EINVAL
+	}
+	// How far it may climb depends on its depth, on which we and the kernel must agree.
+	if err := v.wait(c, func() bool { return v.renames == 0 || !strings.Contains(n.info.Target, "..") }); err != nil {
+		return "", err
 	}
 	links := &linkReader{view: v, caller: c}
 	target := v.showLink(n, links.read)

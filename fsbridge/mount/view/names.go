@@ -252,6 +252,11 @@ func (v *View) Rename(c Caller, fromDirID uint64, fromText string, toDirID uint6
 	if err != nil {
 		return err
 	}
+	v.renames++
+	defer func() {
+		v.renames--
+		v.broadcast()
+	}()
 	if how != fsbridge.Replace && (how == fsbridge.Exchange || !v.fresh(to.dir)) {
 		return v.await(c, o)
 	}

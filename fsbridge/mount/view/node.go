@@ -33,6 +33,8 @@ type node struct {
 	queued  staleness  // what the kernel is about to be told
 	stale   int32      // notices that the kernel has not yet taken
 	role    guard.Role // that it played under a name that it has lost
+	waiting int32      // requests of the kernel that are waiting for the sandbox
+	waits   uint32     // how many have ended
 	proven  bool       // the sandbox let us change it, although we had doubts
 	deleted bool       // by the user
 }
@@ -213,12 +215,15 @@ func (v *View) unindex(n *node) {
 	}
 }
 
+// weight is how many ordinary entries' worth of memory one takes.
+func weight(text string, info *fsbridge.Info) int { return 1 + (len(text)+len(info.Target))/256 }
+
 // attach gives n a name that is free.
 func (v *View) attach(at name, n *node) {
 	d := at.dir.dir
 	d.children[at.text], d.sorted = n, nil
 	n.names = append(n.names, at)
-	v.entries++
+	v.entries += weight(at.text, &n.info)
 	if guard.IsSign(at.text) {
 		v.noteSigns(at.dir)
 	}
@@ -231,7 +236,7 @@ func (v *View) detach(at name) *node {
 	delete(d.children, at.text)
 	d.sorted = nil
 	n.names = slices.DeleteFunc(n.names, func(other name) bool { return other == at })
-	v.entries--
+	v.entries -= weight(at.text, &n.info)
 	return n
 }
 

@@ -1,5 +1,7 @@
 package view
 
+import "slices"
+
 // A Kernel caches what a view has answered. Its methods may wait for calls on the view to return.
 type Kernel interface {
 	// DropEntry makes it look a name up again.
@@ -11,8 +13,12 @@ type Kernel interface {
 	Prune(id uint64)
 }
 
-// maxMissed bounds the absent names of one directory that the kernel may remember.
-const maxMissed = 512
+const (
+	// maxMissed bounds the absent names of one directory that the kernel may remember.
+	maxMissed = 512
+	// maxOvertaking is how many requests a notice lets go first before it insists.
+	maxOvertaking = 4
+)
 
 type staleness uint8
 
@@ -114,15 +120,43 @@ func (v *View) deliverNotices() {
 	}
 }
 
+// holdUp notes that a request about these nodes waits, until the function that it returns is called.
+func (v *View) holdUp(ids [2]uint64) func() {
+	nodes := slices.DeleteFunc([]*node{v.known[ids[0]], v.known[ids[1]]}, func(n *node) bool { return n == nil })
+	for _, n := range nodes {
+		n.waiting++
+	}
+	return func() {
+		for _, n := range nodes {
+			n.waiting--
+			n.waits++
+		}
+		if v.notices.done < v.notices.queued {
+			v.broadcast()
+		}
+	}
+}
+
+// awaitUnlocked waits here rather than in the kernel for the requests that may hold n's locks. A
+// process that is killed while it waits in there cannot die, and so never fails those requests.
+func (v *View) awaitUnlocked(n *node) {
+	waits := n.waits
+	v.idle(func() bool { return n.waiting == 0 || n.waits-waits > maxOvertaking })
+}
+
 // deliver lets go of the lock meanwhile.
 func (v *View) deliver(next notice) {
 	kernel, n, at := v.notices.kernel, next.node, next.at
 	if n == nil {
+		v.awaitUnlocked(at.dir)
 		v.mu.Unlock()
 		kernel.DropEntry(at.dir.id, at.text)
 		v.mu.Lock()
 		at.dir.stale--
 		return
+	}
+	if n.queued&staleData != 0 {
+		v.awaitUnlocked(n)
 	}
 	what := n.queued
 	if n.queued = 0; len(n.names) > 0 && n.lookups > 0 {

@@ -138,10 +138,14 @@ func (o *op) changeAttrs(info *fsbridge.Info) {
 		if attr.Mode != nil {
 			info.Mode = info.Mode&^fsbridge.ChmodBits | *attr.Mode
 		}
-		for field, value := range map[*int64]*int64{&info.Size: attr.Size, &info.ModTime: attr.ModTime, &info.AccessTime: attr.AccessTime} {
-			if value != nil {
-				*field = *value
-			}
+		if attr.Size != nil {
+			info.Size = *attr.Size
+		}
+		if attr.ModTime != nil {
+			info.ModTime = *attr.ModTime
+		}
+		if attr.AccessTime != nil {
+			info.AccessTime = *attr.AccessTime
 		}
 	}
 }

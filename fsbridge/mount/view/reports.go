@@ -258,14 +258,18 @@ func (v *View) reapply(n *node) {
 }
 
 func (v *View) absorbListing(f *feed, listing *protocol.Listing) error {
+	if f.partial == nil {
+		f.partialWeight = 0
+	}
 	for _, entry := range listing.Entries {
 		if err := errors.Join(fsbridge.CheckName(entry.Name), entry.Info.Check()); err != nil {
 			return err
 		}
+		f.partialWeight += weight(entry.Name, &entry.Info)
 	}
 	if f.partial != nil {
-		if f.partial.Dir != listing.Dir || len(f.partial.Entries)+len(listing.Entries) > protocol.MaxDirEntries {
-			return errors.New("it does not continue the one before")
+		if f.partial.Dir != listing.Dir || f.partialWeight > 2*protocol.MaxDirEntries {
+			return errors.New("it does not continue the one before, or never ends")
 		}
 		listing.Entries, f.partial = append(f.partial.Entries, listing.Entries...), nil
 	}

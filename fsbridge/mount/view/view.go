@@ -84,6 +84,7 @@ type View struct {
 	sweepAgain time.Time // the time after which, the next sweep may run
 	lastID     uint64
 	handles    map[uint64]*handle
+	renames    int // that the picture shows, and the kernel does not yet
 	gitDirs    guard.GitDirs
 
 	outbox

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"context"
 	"fmt"
 	"syscall"
 	"time"
@@ -38,6 +37,12 @@ type Caller interface {
 	Err() error
 }
 
+// A Request is a Caller in the kernel, which may hold locks on nodes until it is answered.
+type Request interface {
+	Caller
+	Nodes() [2]uint64 // 0 for none
+}
+
 func (v *View) broadcast() {
 	if v.changed != nil {
 		close(v.changed)
@@ -65,6 +70,10 @@ func (v *View) wait(c Caller, done func() bool) error {
 		return nil
 	}
 	v.hurry()
+	request, fromKernel := c.(Request)
+	if fromKernel {
+		defer v.holdUp(request.Nodes())()
+	}
 	start, interrupt, interrupted := time.Now(), c.Done(), false
 	poll := time.NewTicker(pollTime)
 	defer poll.Stop()
@@ -72,7 +81,7 @@ func (v *View) wait(c Caller, done func() bool) error {
 		if v.awaiting.IsZero() {
 			v.awaiting = time.Now()
 		}
-		if _, ours := c.(context.Context); v.closed || v.sealed && !ours {
+		if v.closed || v.sealed && fromKernel {
 			return errUnmounted
 		}
 		if time.Since(v.awaiting) > v.options.Patience && time.Since(start) > min(grace, v.options.Patience) {
