@@ -150,5 +150,6 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 	e.Fails(125, []string{"--timeout", "openclaw run --help"}, "run", "--timeout", "5", "--", "true")
 	e.Fails(125, []string{"K=V"}, "run", "--env", "NAME", "--", "true")
 	e.Fails(125, []string{"--all"}, "sandbox", "recreate", "--all", "--agent", "main")
+	e.Fails(125, []string{"--workspace", "no such file"}, "run", "--workspace", "mistyped", "--", "true")
 	e.Fails(127, []string{`\x1b[2J`}, "run", "--", "\x1b[2J")
 }

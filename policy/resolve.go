@@ -158,6 +158,7 @@ func (r *resolver) readWorkspace(sandbox section) {
 	s.Access = Access(sandbox.text("workspaceAccess", string(access)))
 	from, workspace := r.findWorkspace()
 	s.Workspace = note(sandbox, "workspace", from, r.locate(workspace))
+	s.WorkspaceTyped = r.opts.Workspace != "" && r.opts.Gateway == nil
 	s.SandboxRoot = sandbox.onlyIf(s.Sandboxed).hostPath("workspaceRoot", filepath.Join(r.state, "sandboxes"))
 
 	switch s.Scope {

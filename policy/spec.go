@@ -41,6 +41,8 @@ type Spec struct {
 	PrivateDir  string   // under SandboxRoot: stands in for Workspace when Access is none or ro
 	Protected   []string // the config, its includes and our state; see [Spec.ProtectedIn]
 
+	WorkspaceTyped bool `json:"-" cbor:"WorkspaceTyped"` // Workspace is from --workspace
+
 	Env map[string]string `json:"-" cbor:"Env"` // docker.env, which applies on every backend
 
 	Plain         bool  // our setting guest is false: work over SFTP and SSH exec

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"time"
@@ -101,7 +102,7 @@ func (c *call) enter(ctx context.Context) (*runner.Sandbox, error) {
 	record, err := c.d.registry.Get(sb.Key)
 	if errors.Is(err, fs.ErrNotExist) {
 		// Only at first: later, an empty directory in place of a missing one would read as a deletion.
-		err = os.MkdirAll(sb.Spec.Source(), 0o700)
+		err = makeSource(sb.Spec)
 	}
 	if err != nil {
 		return nil, err
@@ -130,6 +131,16 @@ func (c *call) command(ctx context.Context, sb *runner.Sandbox) (process.Command
 		cmd.Umask = &c.umask
 	}
 	return cmd, err
+}
+
+// makeSource creates a workspace that the config names, but not one that may be a slip of the finger.
+func makeSource(spec *policy.Spec) error {
+	if spec.WorkspaceTyped {
+		if _, err := os.Stat(spec.Workspace); err != nil {
+			return fault.WithFix(fmt.Errorf("--workspace: %w", err), "name a directory that exists")
+		}
+	}
+	return os.MkdirAll(spec.Source(), 0o700)
 }
 
 type hook = func(context.Context, *call, *runner.Sandbox) error
