@@ -274,9 +274,17 @@ func TestOpenShellInPlainMode(t *testing.T) {
 	})
 }
 
-func TestOpenShellLendsATerminalToTheExecTool(t *testing.T) {
+func TestOpenShellLendsTerminals(t *testing.T) {
 	t.Parallel()
-	o := newOpenShell(t, openshell.V01, nil)
+	o := newOpenShell(t, openshell.V01, func(s *openshell.Settings) { s.Idle = 8 * time.Second })
+	// More than all the windows on the way hold, and read late: the guest's link must not stall with it.
+	const size = 16_000_000
+	k := startTalk(o.Env, o.Env.Command("run", "--tty", "--", "sh", "-c", fmt.Sprintf("echo ready; head -c %d /dev/urandom | tr -c x x; echo", size)))
+	k.line()
+	o.Sh("sleep 1")
+	if got := k.line(); len(got) < size || k.wait().Code != 0 {
+		t.Errorf("got %d bytes", len(got))
+	}
 	if got := o.Must("run", "exec", `{"command":"test -t 0 && echo on a terminal | tee made","pty":true}`); !strings.Contains(got, "on a terminal") {
 		t.Errorf("got %s", got)
 	}

@@ -38,7 +38,7 @@ type cli struct {
 func newCLI(ctx context.Context, spec *policy.Spec, caller runner.Caller) (*cli, error) {
 	env, err := caller.Environ(ctx)
 	// Its log goes to stdout, ahead of JSON or the SSH banner.
-	return &cli{spec.OpenShell, append(slices.Clone(env), "RUST_LOG=off")}, err
+	return &cli{spec.OpenShell, append(client.Environ(env).Avoiding(spec.Source()), "RUST_LOG=off")}, err
 }
 
 func (c *cli) sandbox(ctx context.Context, args ...string) (string, error) {

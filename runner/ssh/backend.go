@@ -58,7 +58,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	if err != nil {
 		return nil, err
 	}
-	host, err := client.Resolve(ctx, spec.SSH, env)
+	host, err := client.Resolve(ctx, spec.SSH, client.Environ(env).Avoiding(spec.Source()))
 	if err != nil {
 		return nil, err
 	}

@@ -124,11 +124,11 @@ func checkProviders(providers []string, decided bool) error {
 	return nil
 }
 
-// readPolicy finds which of the paths that matter to us a policy lists. It takes each as writable.
+// readPolicy finds out only whether a policy lists /agent.
 func readPolicy(path string) (writable []string, err error) {
 	if path == "" {
 		return nil, nil
 	}
 	text, err := os.ReadFile(path)
-	return slices.DeleteFunc([]string{"/agent", "/dev/pts"}, func(dir string) bool { return !strings.Contains(string(text), dir) }), err
+	return slices.DeleteFunc([]string{"/agent"}, func(dir string) bool { return !strings.Contains(string(text), dir) }), err
 }

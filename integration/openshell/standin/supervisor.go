@@ -7,6 +7,7 @@ import (
 	"crypto/ed25519"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -96,11 +97,40 @@ func (l launch) serve(conn net.Conn, config *ssh.ServerConfig) {
 	go ssh.DiscardRequests(requests) // answers a keepalive with failure
 	for opened := range channels {
 		if opened.ChannelType() != "session" {
-			_ = opened.Reject(ssh.Prohibited, "administratively prohibited")
+			go forward(opened)
 		} else if channel, requests, err := opened.Accept(); err == nil {
 			go (&session{connection: c, channel: channel}).serve(requests)
 		}
 	}
+}
+
+// forward accepts before it connects, so a closed port shows as a channel that closes.
+func forward(opened ssh.NewChannel) {
+	var to struct {
+		Host string
+		Port uint32
+		Rest []byte `ssh:"rest"`
+	}
+	if ssh.Unmarshal(opened.ExtraData(), &to) != nil || to.Host != "localhost" && !net.ParseIP(to.Host).IsLoopback() {
+		_ = opened.Reject(ssh.Prohibited, "administratively prohibited")
+		return
+	}
+	channel, requests, err := opened.Accept()
+	if err != nil {
+		return
+	}
+	defer channel.Close()
+	go ssh.DiscardRequests(requests)
+	port, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(to.Port)})
+	if err != nil {
+		return
+	}
+	defer port.Close()
+	go func() {
+		_, _ = io.Copy(port, channel)
+		_ = port.CloseWrite()
+	}()
+	_, _ = io.Copy(channel, port)
 }
 
 // watchBinaries reports different programs that run from one path, as the network proxy would.

@@ -48,7 +48,7 @@ for dir do
     upload=$dir/upload-$$-${machine%% *};
     allows_exec "$upload" || { why="$why; $dir allows no programs"; continue; };
     command -v head >/dev/null || { why="; there is no head command"; break; };
-    find "$dir" \( -name "guest-*" -o -name "upload-*" \) -type f -perm -100 -mtime +30 -exec rm -f {} + 2>/dev/null;
+    find "$dir" -type f \( -name "guest-*" -perm -100 -mtime +30 -o -name "upload-*" -mtime +0 \) -exec rm -f {} + 2>/dev/null;
     receive "$upload" || { rm -f "$upload"; why="$why; $dir did not take the whole guest"; continue; };
     runs "$upload" || { rm -f "$upload"; why="$why; the guest does not run from $dir"; continue; };
     mv -f "$upload" "$guest" || exit 1;

@@ -190,6 +190,13 @@ func TestGuestEmptiedByACrashIsReplaced(t *testing.T) {
 	m.attachesIn(m.cache())
 }
 
+func TestOldGuestsAndUploadsAreCleared(t *testing.T) {
+	m := newMachine(t)
+	m.before = `(umask 077; mkdir -p ~/.cache/clawbridge; cd ~/.cache/clawbridge; touch guest-recent; touch -t 200001010000 guest-old guest-1.lock upload-cut; chmod +x guest-[or]*); `
+	m.attachesIn(m.cache())
+	m.holds("guest-0123abcd", "guest-1.lock", "guest-recent")
+}
+
 func TestUnfitMachinesSayWhy(t *testing.T) {
 	m := newMachine(t)
 	m.guest = "#!/bin/sh\nexit 1\n"

@@ -164,6 +164,36 @@ func TestSilentServerTimesOut(t *testing.T) {
 	s.mentions(err, "timed out")
 }
 
+func TestFrozenLinkEndsAndAQuietOneDoesNot(t *testing.T) {
+	s := newSetup(t)
+	link := slowlink.Start(t, s.server.Addr, 0, 0)
+	s.write("config", "ServerAliveInterval 1")
+	quiet := s.connect()
+	s.settings.Target = s.server.Via(link.Port())
+	channel, err := s.connect().Start(t.Context(), Request{Script: "sleep 600"})
+	s.must(err)
+	link.Stall()
+	if <-channel.Ended(); channel.Status() != nil {
+		t.Errorf("a lost link gave the status %+v", channel.Status())
+	}
+	_, err = Run(t.Context(), quiet, "true")
+	s.must(err)
+}
+
+// With a virtualenv active, a sandbox could otherwise choose the ssh that we run.
+func TestProgramsAreNotTakenFromTheWorkspace(t *testing.T) {
+	s := newSetup(t)
+	workspace, alias := filepath.Dir(s.dotSSH), t.TempDir()+"/bin"
+	s.must(os.Chmod(s.write("ssh", "#!/bin/sh\nexit 1\n"), 0o755))
+	s.must(os.Symlink(s.dotSSH, alias))
+	s.env = append(s.env, "PATH="+alias+":"+s.env.Get("PATH"))
+	if _, err := Resolve(t.Context(), s.settings, s.env); err == nil {
+		t.Fatal("the planted program is not on PATH")
+	}
+	s.env = s.env.Avoiding(workspace)
+	s.works()
+}
+
 func TestRekeyingUnderLoad(t *testing.T) {
 	s := newSetup(t, sshd.Config("RekeyLimit 256K"))
 	channel, err := s.connect().Start(t.Context(), Request{Script: "cat"})

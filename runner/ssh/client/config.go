@@ -154,6 +154,7 @@ func newHop(c config, target Target, env Environ) *hop {
 		network:      cmp.Or(map[string]string{"inet": "tcp4", "inet6": "tcp6"}[c.get("addressfamily")], "tcp"),
 		proxyCommand: tokens.Replace(c.get("proxycommand")),
 		timeout:      DefaultTimeout,
+		keepalive:    keepaliveInterval,
 		algorithms:   c.algorithms(),
 		trust: trust{
 			name:   cmp.Or(c.get("hostkeyalias"), knownHostsName(c.get("hostname"), c.get("port"))),
@@ -172,6 +173,9 @@ func newHop(c config, target Target, env Environ) *hop {
 	}
 	if seconds, _ := strconv.Atoi(c.get("connecttimeout")); seconds > 0 {
 		h.timeout = time.Duration(seconds) * time.Second
+	}
+	if seconds, _ := strconv.Atoi(c.get("serveraliveinterval")); seconds > 0 {
+		h.keepalive = min(h.keepalive, time.Duration(seconds)*time.Second)
 	}
 	if c.on("pubkeyauthentication") {
 		h.login.identities = files(c["identityfile"])

@@ -64,7 +64,7 @@ func newConnection(h *hop, conn ssh.Conn, channels <-chan ssh.NewChannel, reques
 }
 
 func (c *connection) keepAlive(watched *watchedConn) {
-	ticker := time.NewTicker(keepaliveInterval)
+	ticker := time.NewTicker(c.hop.keepalive)
 	defer ticker.Stop()
 	for silent := 0; silent < missedKeepalives; {
 		select {

@@ -26,8 +26,19 @@ func (e Environ) Get(name string) string {
 	return ""
 }
 
+// Avoiding takes out of PATH whatever lies in a workspace, where a sandbox may have put a program.
+func (e Environ) Avoiding(workspace string) Environ {
+	if resolved, err := filepath.EvalSymlinks(workspace); err == nil {
+		workspace = resolved
+	}
+	dirs := slices.DeleteFunc(filepath.SplitList(e.Get("PATH")), func(dir string) bool {
+		resolved, err := filepath.EvalSymlinks(dir)
+		return !filepath.IsAbs(dir) || err != nil || strings.HasPrefix(resolved+"/", workspace+"/")
+	})
+	return append(slices.Clone(e), "PATH="+strings.Join(dirs, ":"))
+}
+
 // Command finds a program on the caller's PATH and prepares to run it with the caller's environment.
-// Relative entries of PATH are passed over: they could lead into a workspace.
 func (e Environ) Command(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {

@@ -21,6 +21,7 @@ type hop struct {
 	jump             *hop
 	env              Environ
 	timeout          time.Duration
+	keepalive        time.Duration
 	algorithms       ssh.Algorithms
 	trust            trust
 	login            *credentials
@@ -42,7 +43,7 @@ type Tunnel struct {
 // Host returns the account at the tunnel's end.
 func (t Tunnel) Host() Host {
 	return &hop{
-		host: t.Name, port: "22", user: t.User, proxyCommand: t.Command, env: t.Env, timeout: t.Timeout,
+		host: t.Name, port: "22", user: t.User, proxyCommand: t.Command, env: t.Env, timeout: t.Timeout, keepalive: keepaliveInterval,
 		algorithms: config{}.algorithms(), login: &credentials{}, quietLogin: t.QuietLogin,
 	}
 }
