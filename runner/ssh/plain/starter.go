@@ -43,7 +43,7 @@ func NewStarter(ctx context.Context, host client.Host, conn client.Conn, spares 
 func (s *Starter) Close() error {
 	if s.running.Load() > 0 {
 		// The warden would do this unasked, but some servers kill it with its channel.
-		go s.warden.orders.CloseWrite() //nolint:errcheck // the link may be dead
+		go s.warden.dismiss()
 		select {
 		case <-s.warden.gone:
 		case <-time.After(2 * time.Second):

@@ -71,6 +71,13 @@ func (w *warden) tell(verb string, s subject, more ...string) {
 	_, _ = fmt.Fprintln(w.orders, verb, s.launcher, s.mark, strings.Join(more, " ")) // a failure closes gone
 }
 
+// dismiss makes the warden end what is running, and leave.
+func (w *warden) dismiss() {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	_ = w.orders.CloseWrite() // a failure closes gone
+}
+
 // kill returns once none of the command's tree is alive, or we cannot know.
 func (w *warden) kill(s subject) {
 	dead := make(chan struct{})
