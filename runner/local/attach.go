@@ -35,7 +35,7 @@ func cloneTree(source string) (*os.File, error) {
 // attach mounts tree at m's target in the new root, or covers the target if there is no tree.
 func (m mount) attach(tree *os.File) error {
 	if tree == nil {
-		return cover(m.Target)
+		return cover(m.Target, m.Holds...)
 	}
 	defer tree.Close()
 	info, err := tree.Stat()
@@ -74,8 +74,8 @@ func mountPoint(target string, dir bool) (int, error) {
 }
 
 // cover hides a path in the new root, if it is there: a directory under an empty one, and a file
-// under a device that may not be opened.
-func cover(target string) error {
+// under a device that may not be opened. dirs are made in the empty one, to be mounted on.
+func cover(target string, dirs ...string) error {
 	info, err := os.Lstat("." + target)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -85,7 +85,7 @@ func cover(target string) error {
 	}
 	var tree *os.File
 	if info.IsDir() {
-		tree, err = emptyTree()
+		tree, err = emptyTree(dirs)
 	} else {
 		tree, err = cloneTree("/dev/null")
 	}
@@ -95,7 +95,7 @@ func cover(target string) error {
 	return mount{Target: target, ReadOnly: true}.attach(tree)
 }
 
-func emptyTree() (*os.File, error) {
+func emptyTree(dirs []string) (*os.File, error) {
 	context, err := unix.Fsopen("tmpfs", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -108,5 +108,16 @@ func emptyTree() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(tree), "tmpfs"), nil
+	file := os.NewFile(uintptr(tree), "tmpfs")
+	for _, dir := range dirs {
+		made := "."
+		for name := range strings.SplitSeq(dir, "/") {
+			made += "/" + name
+			if err := create(tree, made, true); err != nil {
+				file.Close()
+				return nil, err
+			}
+		}
+	}
+	return file, nil
 }

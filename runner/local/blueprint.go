@@ -35,8 +35,9 @@ type mount struct {
 	Source   string // "" for something empty
 	Target   string
 	ReadOnly bool
-	Owned    bool // the sandbox needs the rights of the source's owner
-	Tree     int  // if not 0, a descriptor that holds Source ready to be mounted
+	Owned    bool     // the sandbox needs the rights of the source's owner
+	Holds    []string // in something empty, the directories that later mounts need
+	Tree     int      // if not 0, a descriptor that holds Source ready to be mounted
 }
 
 // blueprint makes the sandbox's private directories, and lays out its root.
@@ -78,6 +79,12 @@ func (m *machine) blueprint(plan confine.Plan, who user) (blueprint, error) {
 		shown := mount{Target: planned.Target, ReadOnly: planned.ReadOnly}
 		if planned.Role != confine.RoleHidden {
 			shown.Source, shown.Owned = planned.Source, true
+		}
+		// As when the workspace is the home directory, whose .openclaw is the state.
+		for _, inner := range plan {
+			if rel, inside := strings.CutPrefix(inner.Target, planned.Target+"/"); inside && planned.Role == confine.RoleHidden && inner.Role == confine.RoleSkills {
+				shown.Holds = append(shown.Holds, rel)
+			}
 		}
 		design.Mounts = append(design.Mounts, shown)
 	}
