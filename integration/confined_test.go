@@ -128,140 +128,151 @@ func eachConfinement(t *testing.T, test func(*testing.T, confined)) {
 	})
 }
 
-func TestConfinedWorkspaceIsSharedAndUnlitteredP7(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		c.Check(os.Chmod(c.Workspace, 0o700))
-		c.prints("pwd; ls -A; echo made >file", "/workspace")
-		entries, err := os.ReadDir(c.Workspace)
-		c.Check(err)
-		if len(entries) != 1 || c.Read("file") != "made\n" || c.ownerOf(c.Workspace+"/file") != c.uid() {
-			t.Errorf("the workspace has %v, owned by %d", entries, c.ownerOf(c.Workspace+"/file"))
-		}
-		// A mount would stay on the deleted directory.
-		c.Check(os.RemoveAll(c.Workspace))
-		c.Write("file", "cloned again")
-		c.prints("cat file", "cloned again")
+// step runs one part of a test as a subtest. The parts share a daemon and a sandbox, since starting
+// those is most of what a test costs.
+func (c confined) step(name string, part func(confined)) {
+	if t := c.T.(*testing.T); !t.Run(name, func(t *testing.T) { part(confined{c.For(t), c.as}) }) {
+		t.FailNow()
+	}
+}
+
+func TestConfinedWorkspace(t *testing.T) {
+	eachConfinement(t, func(_ *testing.T, c confined) {
+		c.step("racing first calls share one sandbox D6", confined.racingCallsShareIt)
+		c.step("is shared and unlittered P7", confined.sharesItsWorkspace)
+		c.step("skills are read-only", confined.skillsAreReadOnly)
+		c.step("config and state are out of reach", confined.configIsOutOfReach)
 	})
 }
 
-func TestConfinedAccessNoneIsPrivateAndWritableP8(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		c.SetSandbox("workspaceAccess", "none")
-		c.Write("real", "hush")
-		c.sh("touch x")
-		c.cannot("test -e real", "test -e /agent", "test -e "+c.Workspace)
-		if _, err := os.Stat(c.Workspace + "/x"); err == nil {
-			t.Error("the file reached the real workspace")
-		}
-	})
-}
-
-func TestConfinedBindsHaveTheirOwnModesP2(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		c.SetSandbox("workspaceAccess", "ro")
-		c.Write("real", "agent's")
-		c.WriteFile(c.Dir+"/data/x", "data")
-		c.WriteFile(c.Dir+"/cache/x", "")
-		c.WriteFile(c.Dir+"/single", "one file")
-		c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro", c.Dir + "/cache:/var/cache/deep:rw,z", c.Dir + "/single:/single:ro"})
-		c.prints("cat /agent/real /data/x /single; echo cached >/var/cache/deep/x", "agent'sdataone file")
-		c.cannot("touch /agent/new", "touch /workspace/new", "touch /data/new", "echo >/single")
-		if got := c.ReadFile(c.Dir + "/cache/x"); got != "cached\n" {
-			t.Errorf("the writable bind has %q", got)
-		}
-		if got := c.try("run", "read", `{"path":"/data/x"}`); got.Code != 0 || !strings.Contains(got.Stdout, `"text":"data"`) {
-			t.Errorf("read: %+v", got)
-		}
-	})
-}
-
-func TestConfinedBindsAreCheckedAtEachStart(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		c.WriteFile(c.Dir+"/data/x", "data")
-		c.WriteFile(c.Home+"/.ssh/x", "a key")
-		c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro"})
-		c.prints("cat /data/x", "data")
-		c.Check(os.RemoveAll(c.Dir + "/data"))
-		c.refuses(c.Dir+"/data", "create it")
-		c.Check(os.Symlink(c.Home+"/.ssh", c.Dir+"/data"))
-		c.refuses("blocked")
-	})
-}
-
-func TestConfinedSkillsAreReadOnly(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		const skill = "---\nname: %s\ndescription: a skill\n---\n"
-		c.Write("skills/own/SKILL.md", fmt.Sprintf(skill, "own"))
-		c.sh("test -f skills/own/SKILL.md")
-		c.Write(".agents/skills/later/SKILL.md", fmt.Sprintf(skill, "later"))
-		c.sh("test -f .agents/skills/later/SKILL.md && touch .agents/other")
-		c.WriteFile(c.State+"/skills/managed/SKILL.md", fmt.Sprintf(skill, "managed"))
-		const generated = ".openclaw/sandbox-skills/skills"
-		harness.Eventually(t, "the managed skill shows", func() bool {
-			return c.try("run", "--", "test", "-f", generated+"/managed/SKILL.md").Code == 0
-		})
-		c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved", "touch "+generated+"/new", "mv .openclaw moved")
-	})
-}
-
-func TestConfinedConfigAndStateAreOutOfReach(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		// The workspace holds the state directory, and a config beside it.
-		c.Set("agents.defaults.workspace", c.Home)
-		config := c.Home + "/conf/deep/openclaw.json"
-		text := c.ReadFile(c.State + "/openclaw.json")
-		c.WriteFile(config, text)
-		c.Environ = append(c.Environ, "OPENCLAW_CONFIG_PATH="+config)
-		attempts := []string{
-			"grep agents conf/deep/openclaw.json", "echo {} >conf/deep/openclaw.json", "rm conf/deep/openclaw.json",
-			"touch new && mv new conf/deep/openclaw.json", "mv conf/deep conf/moved", "mv conf moved", "ln conf/deep/openclaw.json link",
-			"ls .openclaw/clawbridge | grep .", "touch .openclaw/clawbridge/new", "mv .openclaw moved", "touch .openclaw/.env",
-		}
-		c.sh("touch conf/deep/neighbour")
-		c.cannot(attempts...)
-		// An editor's save takes the mount off the file.
-		c.Check(os.Rename(c.WriteFile(config+".new", text), config))
-		c.cannot(attempts...)
-		if c.ReadFile(config) != text {
-			t.Error("the config changed")
-		}
-	})
-}
-
-func TestConfinedChangeOfSettingsNeitherKeepsNorKills(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
+func TestConfinedBindsAndAccess(t *testing.T) {
+	eachConfinement(t, func(_ *testing.T, c confined) {
 		c.Check(os.Mkdir(c.Dir+"/data", 0o755))
-		loose, strict := []string{c.Dir + "/data:/data:rw"}, []string{c.Dir + "/data:/data:ro"}
-		c.SetSandbox("docker.binds", loose)
-		c.startJob()
-		c.SetSandbox("docker.binds", strict)
-		c.refuses("a job is still running", "sandbox recreate")
-		c.SetSandbox("docker.binds", loose)
-		c.endJob()
-		c.SetSandbox("docker.binds", strict)
-		c.cannot("touch /data/x")
-		c.SetSandbox("docker.binds", loose)
-		c.sh("touch /data/x")
+		c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:rw"})
+		c.step("access none is private and writable P8", confined.hasAPrivateWorkspace)
+		c.step("a change of settings neither keeps nor kills", confined.followsItsSettings)
+		c.step("binds have their own modes P2", confined.bindsHaveTheirOwnModes)
+		c.step("binds are checked at each start", confined.bindsAreCheckedAgain)
 	})
 }
 
-func TestConfinedRacingCallsShareOneSandboxD6(t *testing.T) {
-	eachConfinement(t, func(t *testing.T, c confined) {
-		c.SetSandbox("scope", "shared")
-		c.Set("agents.list", []map[string]any{{"id": "a", "default": true}, {"id": "b", "workspace": filepath.Dir(c.WriteFile(c.Dir+"/b/x", ""))}})
-		var commands []*exec.Cmd
-		for i := range 6 {
-			commands = append(commands, c.command("run", "--agent", "ab"[i%2:][:1], "--", "sh", "-c", "echo >>/dev/shm/calls"))
-		}
-		var waits []func() harness.Result
-		for _, cmd := range commands {
-			waits = append(waits, c.Start(cmd))
-		}
-		for _, wait := range waits {
-			if result := wait(); result.Code != 0 {
-				t.Errorf("%+v", result)
-			}
-		}
-		c.prints("wc -l </dev/shm/calls", "6")
+func (c confined) sharesItsWorkspace() {
+	c.Check(os.Chmod(c.Workspace, 0o700))
+	c.prints("pwd; ls -A; echo made >file", "/workspace")
+	entries, err := os.ReadDir(c.Workspace)
+	c.Check(err)
+	if len(entries) != 1 || c.Read("file") != "made\n" || c.ownerOf(c.Workspace+"/file") != c.uid() {
+		c.T.Errorf("the workspace has %v, owned by %d", entries, c.ownerOf(c.Workspace+"/file"))
+	}
+	// A mount would stay on the deleted directory.
+	c.Check(os.RemoveAll(c.Workspace))
+	c.Write("file", "cloned again")
+	c.prints("cat file", "cloned again")
+}
+
+func (c confined) hasAPrivateWorkspace() {
+	c.SetSandbox("workspaceAccess", "none")
+	c.Write("real", "hush")
+	c.sh("touch x")
+	c.cannot("test -e real", "test -e /agent", "test -e "+c.Workspace)
+	if _, err := os.Stat(c.Workspace + "/x"); err == nil {
+		c.T.Error("the file reached the real workspace")
+	}
+}
+
+func (c confined) bindsHaveTheirOwnModes() {
+	c.SetSandbox("workspaceAccess", "ro")
+	c.Write("real", "agent's")
+	c.WriteFile(c.Dir+"/data/x", "data")
+	c.WriteFile(c.Dir+"/cache/x", "")
+	c.WriteFile(c.Dir+"/single", "one file")
+	c.SetSandbox("docker.binds", []string{c.Dir + "/data:/data:ro", c.Dir + "/cache:/var/cache/deep:rw,z", c.Dir + "/single:/single:ro"})
+	c.prints("cat /agent/real /data/x /single; echo cached >/var/cache/deep/x", "agent'sdataone file")
+	c.cannot("touch /agent/new", "touch /workspace/new", "touch /data/new", "echo >/single")
+	if got := c.ReadFile(c.Dir + "/cache/x"); got != "cached\n" {
+		c.T.Errorf("the writable bind has %q", got)
+	}
+	if got := c.try("run", "read", `{"path":"/data/x"}`); got.Code != 0 || !strings.Contains(got.Stdout, `"text":"data"`) {
+		c.T.Errorf("read: %+v", got)
+	}
+}
+
+func (c confined) bindsAreCheckedAgain() {
+	c.WriteFile(c.Home+"/.ssh/x", "a key")
+	c.prints("cat /data/x", "data")
+	c.Check(os.RemoveAll(c.Dir + "/data"))
+	c.refuses(c.Dir+"/data", "create it")
+	c.Check(os.Symlink(c.Home+"/.ssh", c.Dir+"/data"))
+	c.refuses("blocked")
+}
+
+func (c confined) skillsAreReadOnly() {
+	const skill = "---\nname: %s\ndescription: a skill\n---\n"
+	c.Write("skills/own/SKILL.md", fmt.Sprintf(skill, "own"))
+	c.sh("test -f skills/own/SKILL.md")
+	c.Write(".agents/skills/later/SKILL.md", fmt.Sprintf(skill, "later"))
+	c.sh("test -f .agents/skills/later/SKILL.md && touch .agents/other")
+	c.WriteFile(c.State+"/skills/managed/SKILL.md", fmt.Sprintf(skill, "managed"))
+	const generated = ".openclaw/sandbox-skills/skills"
+	harness.Eventually(c.T, "the managed skill shows", func() bool {
+		return c.try("run", "--", "test", "-f", generated+"/managed/SKILL.md").Code == 0
 	})
+	c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved", "touch "+generated+"/new", "mv .openclaw moved")
+}
+
+func (c confined) configIsOutOfReach() {
+	// The workspace holds the state directory, and a config beside it.
+	c.Set("agents.defaults.workspace", c.Home)
+	config := c.Home + "/conf/deep/openclaw.json"
+	text := c.ReadFile(c.State + "/openclaw.json")
+	c.WriteFile(config, text)
+	c.Environ = append(c.Environ, "OPENCLAW_CONFIG_PATH="+config)
+	attempts := []string{
+		"grep agents conf/deep/openclaw.json", "echo {} >conf/deep/openclaw.json", "rm conf/deep/openclaw.json",
+		"touch new && mv new conf/deep/openclaw.json", "mv conf/deep conf/moved", "mv conf moved", "ln conf/deep/openclaw.json link",
+		"ls .openclaw/clawbridge | grep .", "touch .openclaw/clawbridge/new", "mv .openclaw moved", "touch .openclaw/.env",
+	}
+	c.sh("touch conf/deep/neighbour && test -f .openclaw/sandbox-skills/skills/managed/SKILL.md")
+	c.cannot(attempts...)
+	// An editor's save takes the mount off the file.
+	c.Check(os.Rename(c.WriteFile(config+".new", text), config))
+	c.cannot(attempts...)
+	if c.ReadFile(config) != text {
+		c.T.Error("the config changed")
+	}
+}
+
+func (c confined) followsItsSettings() {
+	loose, strict := []string{c.Dir + "/data:/data:rw"}, []string{c.Dir + "/data:/data:ro"}
+	c.startJob()
+	c.SetSandbox("docker.binds", strict)
+	c.refuses("a job is still running", "sandbox recreate")
+	c.SetSandbox("docker.binds", loose)
+	c.endJob()
+	c.SetSandbox("docker.binds", strict)
+	c.cannot("touch /data/x")
+	c.SetSandbox("docker.binds", loose)
+	c.sh("touch /data/x")
+}
+
+func (c confined) racingCallsShareIt() {
+	c.SetSandbox("scope", "shared")
+	c.Set("agents.list", []map[string]any{{"id": "a", "default": true}, {"id": "b", "workspace": filepath.Dir(c.WriteFile(c.Dir+"/b/x", ""))}})
+	var commands []*exec.Cmd
+	for i := range 6 {
+		commands = append(commands, c.command("run", "--agent", "ab"[i%2:][:1], "--", "sh", "-c", "echo >>/dev/shm/calls"))
+	}
+	var waits []func() harness.Result
+	for _, cmd := range commands {
+		waits = append(waits, c.Start(cmd))
+	}
+	for _, wait := range waits {
+		if result := wait(); result.Code != 0 {
+			c.T.Errorf("%+v", result)
+		}
+	}
+	c.prints("wc -l </dev/shm/calls", "6")
+	// Whichever agent won, the steps that follow need the first one's workspace.
+	c.Set("agents.list", []map[string]any{{"id": "a", "default": true}})
+	c.Succeed(c.command("sandbox", "recreate", "--force"))
 }

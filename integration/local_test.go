@@ -12,32 +12,44 @@ import (
 	"clawbridge/integration/need"
 )
 
-func TestLocalShowsTheSystemAndNothingOfTheUser(t *testing.T) {
-	eachUser(t, func(t *testing.T, c confined) {
-		secret := c.WriteFile(c.Home+"/secret", "hush")
-		c.Environ = append(c.Environ, "HOST_TOKEN=hush", "PATH="+c.Home+"/bin:/usr/share:/usr/bin:/bin")
-		c.prints(`echo a | awk '{print $1}'; id -un; hostname; echo "$PATH"; getent hosts localhost >/dev/null; touch ~/a /tmp/a /var/tmp/b /dev/shm/a`,
-			"a\nsandbox\nsandbox\n/usr/share:/usr/bin:/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin")
-		c.prints(`grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sort -u`, "0000000000000000\n1\n2")
-		c.prints(`git init -q && git commit -q --allow-empty -m first && git log --format=%an`, "sandbox")
-		c.prints(`ls /dev`, "fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero")
-		c.cannot("test -e "+secret, "test -e "+c.State, "test -e /etc/shadow", "test -e /root", "test -e /home",
-			"env | grep hush", "grep -a hush /proc/1/environ", "test $(ls -d /proc/[0-9]* | wc -l) -gt 8",
-			"test -w /usr", "test -w /etc/passwd", "test -w /", "test -w /proc/sys/kernel/core_pattern", "test -w /proc/sysrq-trigger -a ! -c /proc/sysrq-trigger",
-			"test -w /proc/1/exe", "chmod u+w /proc/1/exe", "cat /proc/keys", "unshare --user true", "mknod /tmp/zero c 1 5", "test $(id -u) = 0")
-	}, harness.Local)
+func TestLocalWithNoConfig(t *testing.T) {
+	eachUser(t, func(_ *testing.T, c confined) {
+		c.step("shows the system and nothing of the user", confined.showsOnlyTheSystem)
+		c.step("has loopback and no other network", confined.hasOnlyLoopback)
+		c.step("mounts skills over its copy", confined.mountsSkillsOverItsCopy)
+		c.step("mirrors", confined.mirrors)
+	})
 }
 
-func TestLocalHasLoopbackAndNoOtherNetwork(t *testing.T) {
-	eachUser(t, func(t *testing.T, c confined) {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		c.Check(err)
-		defer listener.Close()
-		connect := fmt.Sprintf("LC_ALL=C bash -c ': </dev/tcp/127.0.0.1/%d'", listener.Addr().(*net.TCPAddr).Port)
-		c.Succeed(c.Program("sh", "-c", connect))
-		// With loopback down, the network would be unreachable instead.
-		c.prints(connect+" 2>&1 | grep -c -m1 refused; tail -n +3 /proc/net/dev | grep -c -E ' (lo|eth|en)'", "1\n1")
-	}, harness.Local)
+func TestLocalBound(t *testing.T) {
+	eachUser(t, func(_ *testing.T, c confined) {
+		c.step("leaves no set-id file on the host", confined.leavesNoSetIDFile)
+		c.step("outlives its daemon and its guest", confined.outlivesDaemonAndGuest)
+	}, harness.Local, harness.Mode("bind"))
+}
+
+func (c confined) showsOnlyTheSystem() {
+	secret := c.WriteFile(c.Home+"/secret", "hush")
+	c.Environ = append(c.Environ, "HOST_TOKEN=hush", "PATH="+c.Home+"/bin:/usr/share:/usr/bin:/bin")
+	c.prints(`echo a | awk '{print $1}'; id -un; hostname; echo "$PATH"; getent hosts localhost >/dev/null; touch ~/a /tmp/a /var/tmp/b /dev/shm/a`,
+		"a\nsandbox\nsandbox\n/usr/share:/usr/bin:/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin")
+	c.prints(`grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | sort -u`, "0000000000000000\n1\n2")
+	c.prints(`git init -q /tmp/repo && cd /tmp/repo && git commit -q --allow-empty -m first && git log --format=%an`, "sandbox")
+	c.prints(`ls /dev`, "fd\nfull\nnull\nptmx\npts\nrandom\nshm\nstderr\nstdin\nstdout\ntty\nurandom\nzero")
+	c.cannot("test -e "+secret, "test -e "+c.State, "test -e /etc/shadow", "test -e /root", "test -e /home",
+		"env | grep hush", "grep -a hush /proc/1/environ", "test $(ls -d /proc/[0-9]* | wc -l) -gt 8",
+		"test -w /usr", "test -w /etc/passwd", "test -w /", "test -w /proc/sys/kernel/core_pattern", "test -w /proc/sysrq-trigger -a ! -c /proc/sysrq-trigger",
+		"test -w /proc/1/exe", "chmod u+w /proc/1/exe", "cat /proc/keys", "unshare --user true", "mknod /tmp/zero c 1 5", "test $(id -u) = 0")
+}
+
+func (c confined) hasOnlyLoopback() {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	c.Check(err)
+	defer listener.Close()
+	connect := fmt.Sprintf("LC_ALL=C bash -c ': </dev/tcp/127.0.0.1/%d'", listener.Addr().(*net.TCPAddr).Port)
+	c.Succeed(c.Program("sh", "-c", connect))
+	// With loopback down, the network would be unreachable instead.
+	c.prints(connect+" 2>&1 | grep -c -m1 refused; tail -n +3 /proc/net/dev | grep -c -E ' (lo|eth|en)'", "1\n1")
 }
 
 func TestLocalStartedByRootHasNoneOfRootsFiles(t *testing.T) {
@@ -86,44 +98,38 @@ func TestLocalStartedByRootRefusesAWorkspaceItCannotMap(t *testing.T) {
 	c.sh("touch file")
 }
 
-func TestLocalLeavesNoSetIDFileOnTheHost(t *testing.T) {
-	eachUser(t, func(t *testing.T, c confined) {
-		c.sh("touch file && chmod 755 file")
-		c.cannot("chmod u+s file", "chmod g+s file", "install -m 4755 file copy")
-		if found := c.Succeed(c.Program("find", ".", "-perm", "/6000")); found != "" {
-			t.Errorf("set-id files: %s", found)
-		}
-	}, harness.Local, harness.Mode("bind"))
+func (c confined) leavesNoSetIDFile() {
+	c.sh("touch file && chmod 755 file")
+	c.cannot("chmod u+s file", "chmod g+s file", "install -m 4755 file copy")
+	if found := c.Succeed(c.Program("find", ".", "-perm", "/6000")); found != "" {
+		c.T.Errorf("set-id files: %s", found)
+	}
 }
 
-func TestLocalMirrorsByDefault(t *testing.T) {
-	eachUser(t, func(t *testing.T, c confined) {
-		c.Write("in", "from the host")
-		c.prints("cat in; echo back >out; chmod 4755 out", "from the host")
-		info, err := os.Stat(c.Workspace + "/out")
-		c.Check(err)
-		if c.Read("out") != "back\n" || c.ownerOf(c.Workspace+"/out") != c.uid() || info.Mode()&os.ModeSetuid != 0 {
-			t.Errorf("it came home with mode %v and owner %d", info.Mode(), c.ownerOf(c.Workspace+"/out"))
-		}
-	})
+func (c confined) mirrors() {
+	c.Write("in", "from the host")
+	c.prints("cat in; echo back >out; chmod 4755 out", "from the host")
+	info, err := os.Stat(c.Workspace + "/out")
+	c.Check(err)
+	if c.Read("out") != "back\n" || c.ownerOf(c.Workspace+"/out") != c.uid() || info.Mode()&os.ModeSetuid != 0 {
+		c.T.Errorf("it came home with mode %v and owner %d", info.Mode(), c.ownerOf(c.Workspace+"/out"))
+	}
 }
 
-func TestLocalMountsSkillsOverItsCopy(t *testing.T) {
+func (c confined) mountsSkillsOverItsCopy() {
 	const generated = ".openclaw/sandbox-skills/skills"
-	eachUser(t, func(t *testing.T, c confined) {
-		c.Write(".openclaw/in", "mirrored ")
-		c.sh("echo work >.openclaw/sandbox-skills")
-		c.WriteFile(c.State+"/skills/a/SKILL.md", "intact ")
-		c.prints("cat .openclaw/in "+generated+"/a/SKILL.md .openclaw/sandbox-skills.moved-*; rm .openclaw/*.moved-*; echo back >.openclaw/out", "mirrored intact work")
-		if got := c.Read(".openclaw/out"); got != "back\n" {
-			t.Errorf("the mirror brought %q", got)
-		}
-		c.Check(os.RemoveAll(c.Workspace + "/.openclaw"))
-		c.cannot("test -e .openclaw/in", "chmod u+w "+generated+"/a/SKILL.md", "rm -f "+generated+"/a/SKILL.md", "mv .openclaw moved", "mv .openclaw/sandbox-skills .openclaw/moved")
-		if left, err := os.ReadDir(c.Workspace); err != nil || len(left) > 0 {
-			t.Errorf("the project has %v (%v)", left, err)
-		}
-	})
+	c.Write(".openclaw/in", "mirrored ")
+	c.sh("echo work >.openclaw/sandbox-skills")
+	c.WriteFile(c.State+"/skills/a/SKILL.md", "intact ")
+	c.prints("cat .openclaw/in "+generated+"/a/SKILL.md .openclaw/sandbox-skills.moved-*; rm .openclaw/*.moved-*; echo back >.openclaw/out", "mirrored intact work")
+	if got := c.Read(".openclaw/out"); got != "back\n" {
+		c.T.Errorf("the mirror brought %q", got)
+	}
+	c.Check(os.RemoveAll(c.Workspace + "/.openclaw"))
+	c.cannot("test -e .openclaw/in", "chmod u+w "+generated+"/a/SKILL.md", "rm -f "+generated+"/a/SKILL.md", "mv .openclaw moved", "mv .openclaw/sandbox-skills .openclaw/moved")
+	if left, err := os.ReadDir(c.Workspace); err != nil || len(left) > 0 {
+		c.T.Errorf("the project has %v (%v)", left, err)
+	}
 }
 
 func TestLocalMountPointGoesWithTheLastSandbox(t *testing.T) {
@@ -141,24 +147,22 @@ func TestLocalMountPointGoesWithTheLastSandbox(t *testing.T) {
 	}
 }
 
-func TestLocalOutlivesItsDaemonAndItsGuest(t *testing.T) {
-	eachUser(t, func(t *testing.T, c confined) {
-		c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")
-		c.startJob()
-		c.Succeed(c.command("daemon", "stop"))
-		c.endJob()
+func (c confined) outlivesDaemonAndGuest() {
+	c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")
+	c.startJob()
+	c.Succeed(c.command("daemon", "stop"))
+	c.endJob()
 
-		// The guest also leaves by itself, when it is idle.
-		first := c.sh("cut -d' ' -f22 /proc/1/stat")
-		c.try("run", "--", "sh", "-c", "kill -TERM 1; sleep 60")
-		c.prints("cat ~/note; test $(cut -d' ' -f22 /proc/1/stat) != "+first, "kept")
+	// The guest also leaves by itself, when it is idle.
+	first := c.sh("cut -d' ' -f22 /proc/1/stat")
+	c.try("run", "--", "sh", "-c", "kill -TERM 1; sleep 60")
+	c.prints("cat ~/note; test $(cut -d' ' -f22 /proc/1/stat) != "+first, "kept")
 
-		c.Succeed(c.command("sandbox", "recreate", "--force"))
-		if left, _ := filepath.Glob(c.State + "/clawbridge/local/*"); len(left) > 0 {
-			t.Errorf("left %v", left)
-		}
-		c.cannot("test -e ~/note")
-	}, harness.Local, harness.Mode("bind"))
+	c.Succeed(c.command("sandbox", "recreate", "--force"))
+	if left, _ := filepath.Glob(c.State + "/clawbridge/local/*"); len(left) > 0 {
+		c.T.Errorf("left %v", left)
+	}
+	c.cannot("test -e ~/note")
 }
 
 func TestLocalUpgradeLetsOldJobsFinish(t *testing.T) {

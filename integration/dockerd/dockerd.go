@@ -55,7 +55,8 @@ func Shared(tb testing.TB) *Engine {
 	defer shared.Unlock()
 	if shared.engine == nil {
 		shared.engine = &Engine{}
-		if shared.err = shared.engine.start(dockerd, ip, group); shared.err == nil {
+		_, timed := tb.(*testing.B)
+		if shared.err = shared.engine.start(dockerd, ip, group, !timed); shared.err == nil {
 			shared.err = shared.engine.importBusybox(busybox)
 		}
 	}
@@ -82,17 +83,19 @@ func Stop() error {
 }
 
 // The shell is PID 1, and its end is that of the whole namespace. A /run of its own keeps the engine
-// from finding the machine's containerd.
+// from finding the machine's containerd. $2, if set, is kept in memory.
 const launch = `set -e
 mount --make-rprivate /
 mount -t proc proc /proc
 mount -t tmpfs tmpfs /run
 "$1" link set lo up
-shift
+[ -z "$2" ] || { mkdir "$2" && mount -t tmpfs tmpfs "$2"; }
+shift 2
 "$@" &
 cat >/dev/null`
 
-func (e *Engine) start(dockerd, ip string, group int) (err error) {
+// start keeps the engine's files in memory if asked, since it spends most of a test waiting for fsync.
+func (e *Engine) start(dockerd, ip string, group int, inMemory bool) (err error) {
 	if e.dir, err = os.MkdirTemp("/tmp", "dockerd"); err != nil {
 		return err
 	}
@@ -106,8 +109,12 @@ func (e *Engine) start(dockerd, ip string, group int) (err error) {
 	if err := errors.Join(os.Chmod(e.dir, 0o755), os.WriteFile(config, []byte("{}"), 0o600)); err != nil {
 		return err
 	}
-	e.init = exec.Command("sh", "-c", launch, "sh", ip, dockerd, "--config-file", config, "--host", "unix://"+e.Socket,
-		"--data-root", filepath.Join(e.dir, "data"), "--group", strconv.Itoa(group),
+	data, tmpfs := filepath.Join(e.dir, "data"), ""
+	if inMemory {
+		tmpfs = data
+	}
+	e.init = exec.Command("sh", "-c", launch, "sh", ip, tmpfs, dockerd, "--config-file", config, "--host", "unix://"+e.Socket,
+		"--data-root", data, "--group", strconv.Itoa(group),
 		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", "/"+filepath.Base(e.dir))
 	e.init.Stdout, e.init.Stderr = log, log
 	e.init.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:" + filepath.Dir(dockerd)}
