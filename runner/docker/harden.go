@@ -138,7 +138,7 @@ func (e *Engine) Mount(host *container.HostConfig, spec *policy.Spec, plan confi
 		delete(host.Tmpfs, m.Target)
 		if m.Role == confine.RoleHidden {
 			if m.Dir {
-				host.Tmpfs[m.Target] = "ro"
+				host.Tmpfs[m.Target] = "ro,mode=755" // skills may be mounted inside
 				continue
 			}
 			if m.Source, err = emptyFile(spec); err != nil {
