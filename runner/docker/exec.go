@@ -1,11 +1,11 @@
 package docker
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
@@ -71,8 +71,10 @@ func newExecStream(streams types.HijackedResponse) *execStream {
 	go func() {
 		var stderr tail
 		n, err := stdcopy.StdCopy(into, &stderr, streams.Reader)
-		if len(stderr.data) > 0 || n == 0 && err == nil {
-			err = fault.WithFix(fmt.Errorf("it ended in the container: %s", cmp.Or(stderr.line(), "no output")), guestFix)
+		// The engine prints its own failure to start a command on stdout.
+		const oneMessage = 512
+		if len(stderr.data) > 0 || n < oneMessage && err == nil {
+			err = fault.WithFix(errors.New(strings.TrimSuffix("it ended in the container: "+stderr.line(), ": ")), guestFix)
 		}
 		into.CloseWithError(err)
 	}()
