@@ -209,9 +209,9 @@ func (c confined) bindsAreCheckedAgain() {
 func (c confined) skillsAreReadOnly() {
 	const skill = "---\nname: %s\ndescription: a skill\n---\n"
 	c.Write("skills/own/SKILL.md", fmt.Sprintf(skill, "own"))
-	c.sh("test -f skills/own/SKILL.md")
+	c.sh("test -f skills/own/SKILL.md && echo kept >~/note")
 	c.Write(".agents/skills/later/SKILL.md", fmt.Sprintf(skill, "later"))
-	c.sh("test -f .agents/skills/later/SKILL.md && touch .agents/other")
+	c.prints("test -f .agents/skills/later/SKILL.md && touch .agents/other && cat ~/note", "kept") // across the restart
 	c.WriteFile(c.State+"/skills/managed/SKILL.md", fmt.Sprintf(skill, "managed"))
 	const generated = ".openclaw/sandbox-skills/skills"
 	harness.Eventually(c.T, "the managed skill shows", func() bool {

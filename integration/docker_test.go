@@ -91,6 +91,10 @@ func TestDockerAppliesEverySetting(t *testing.T) {
 	// There is no GPU here, but the engine says so only if it was asked for one.
 	c.SetSandbox("docker.gpus", "device=GPU-none")
 	c.refuses("gpu", "NVIDIA")
+	if left := c.Containers(); len(left) > 0 {
+		t.Errorf("left %d containers", len(left))
+	}
+	c.Must("sandbox", "recreate", "--force") // the volume with $HOME is not the failed start's to remove
 	c.leftNothingInTheEngine()
 }
 

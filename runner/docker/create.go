@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,22 +35,23 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 			return nil, err
 		}
 	}
-	arch, err := m.engine.CheckImage(ctx, m.spec.Docker.Image)
-	if err != nil {
-		return nil, err
-	}
 	r := &recipe{host: host}
-	if r.binary, err = guestFor(arch); err != nil {
+	var arch, user string
+	var imageErr, err error
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		if arch, imageErr = m.engine.CheckImage(ctx, m.spec.Docker.Image); imageErr == nil {
+			r.binary, imageErr = guestFor(arch)
+		}
+	})
+	if user, err = m.user(ctx); err == nil {
+		r.volumes, err = m.planVolumes(ctx, user)
+	}
+	asking.Wait()
+	if err := cmp.Or(imageErr, err); err != nil {
 		return nil, err
 	}
 	r.binary = unpacking(r.binary)
-	user, err := m.user(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if r.volumes, err = m.planVolumes(ctx, user); err != nil {
-		return nil, err
-	}
 	host.Mounts = r.volumes.mounts
 	if err := m.engine.Mount(host, m.spec, m.Plan); err != nil {
 		return nil, err
@@ -99,6 +101,9 @@ func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (
 			return err
 		}
 	}
+	if err := m.engine.removeVolumes(ctx, r.volumes.discard...); err != nil {
+		return err
+	}
 	// The engine goes on with a request whose client has left, so these are seen through.
 	steady := context.WithoutCancel(ctx)
 	defer func() {
@@ -106,8 +111,8 @@ func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (
 			return
 		}
 		cleanup := m.engine.removeNamed(steady, name)
-		if cleanup == nil && r.volumes.fresh {
-			cleanup = m.engine.removeVolumes(steady, m.name)
+		if cleanup == nil {
+			cleanup = m.engine.removeVolumes(steady, r.volumes.fresh...)
 		}
 		if cleanup != nil {
 			caller.Notice(fmt.Sprintf("container %s may be left behind: %v", name, cleanup))

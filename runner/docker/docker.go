@@ -100,7 +100,7 @@ func (Backend) Remove(ctx context.Context, spec *policy.Spec, caller runner.Call
 		if err := errors.Join(engine.removeNamed(ctx, name), engine.removeNamed(ctx, name+unfinished)); err != nil {
 			return err
 		}
-		return engine.removeVolumes(ctx, name)
+		return engine.removeVolumes(ctx, name+boundVolume, name+ownVolume, name+agentVolume, name+workspaceVolume)
 	})
 }
 
@@ -115,8 +115,7 @@ func (Backend) Running(ctx context.Context, spec *policy.Spec, caller runner.Cal
 	if found != nil || err != nil {
 		return found != nil && found.State.Running, err
 	}
-	_, workspace, _ := volumeNames(nameOf(spec))
-	if _, err = engine.VolumeInspect(ctx, workspace); errdefs.IsNotFound(err) {
+	if _, err = engine.VolumeInspect(ctx, nameOf(spec)+workspaceVolume); errdefs.IsNotFound(err) {
 		return false, runner.ErrAbsent
 	}
 	return false, err
