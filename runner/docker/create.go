@@ -53,7 +53,7 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	}
 	r.binary = unpacking(r.binary)
 	host.Mounts = r.volumes.mounts
-	if err := m.engine.Mount(host, m.spec, m.Plan); err != nil {
+	if err := m.engine.Mount(host, m.spec, m.Plan, user); err != nil {
 		return nil, err
 	}
 	made := m.Stamp

@@ -131,14 +131,18 @@ func parseGPUs(value string) (container.DeviceRequest, error) {
 }
 
 // Mount adds a plan's mounts to a container.
-func (e *Engine) Mount(host *container.HostConfig, spec *policy.Spec, plan confine.Plan) error {
+func (e *Engine) Mount(host *container.HostConfig, spec *policy.Spec, plan confine.Plan, user string) error {
 	_, err := os.Stat("/sys/fs/selinux/enforce")
 	selinux := err == nil
 	for _, m := range plan {
 		delete(host.Tmpfs, m.Target)
 		if m.Role == confine.RoleHidden {
 			if m.Dir {
-				host.Tmpfs[m.Target] = "ro,mode=755" // skills may be mounted inside
+				host.Tmpfs[m.Target] = "ro"
+				// It gets the mode of what it covers, and skills may be mounted inside.
+				if uid, err := strconv.Atoi(strings.Split(user, ":")[0]); err == nil {
+					host.Tmpfs[m.Target] += fmt.Sprint(",uid=", uid)
+				}
 				continue
 			}
 			if m.Source, err = emptyFile(spec); err != nil {
