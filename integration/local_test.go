@@ -132,6 +132,17 @@ func (c confined) mountsSkillsOverItsCopy() {
 	}
 }
 
+func TestLocalSaysWhenAJobKeepsNewSkillsOut(t *testing.T) {
+	t.Parallel()
+	c := confine(t, false, harness.Local)
+	c.startJob()
+	c.WriteFile(c.State+"/skills/a/SKILL.md", "")
+	c.Fails(0, []string{"skills", "daemon stop"}, "run", "--", "true")
+	c.endJob()
+	c.Must("daemon", "stop")
+	c.sh("test -f .openclaw/sandbox-skills/skills/a/SKILL.md")
+}
+
 func TestLocalMountPointGoesWithTheLastSandbox(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Local, harness.Mode("bind"))

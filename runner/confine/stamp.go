@@ -16,7 +16,7 @@ import (
 type Stamp struct {
 	Settings  string // the backend's own, the access and the binds
 	Workspace string // the session's directories, and what is hidden in them
-	Overlays  string // the skills
+	Overlays  string // the skills; "" for a sandbox that only waits for its jobs to end
 	Agent     string
 }
 
@@ -95,6 +95,10 @@ func Settle(spec *policy.Spec, caller runner.Caller, want Stamp, found Running) 
 		return false, err
 	}
 	if have.Confines(want) {
+		// Trying again by itself would end the sandbox just as the job's result is asked for.
+		if have.Overlays != "" {
+			caller.Notice("a skills directory came or went, which the sandbox cannot follow while a job runs; after that, run `openclaw daemon stop`")
+		}
 		return true, nil
 	}
 	return false, fault.WithFix(

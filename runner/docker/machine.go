@@ -105,11 +105,11 @@ func (m *machine) settle(ctx context.Context, caller runner.Caller, found *conta
 		}
 		return false, remove()
 	}
+	if m.service != nil && stamp.Confines(m.Stamp) {
+		return true, nil // a new skill is no reason to lose what it has open
+	}
 	return confine.Settle(m.spec, caller, m.Stamp, confine.Running{Name: m.name, Stamp: stamp, StopIfIdle: func() (bool, error) {
 		if m.service != nil {
-			if stamp.Confines(m.Stamp) {
-				return false, nil // a new skill is no reason to lose what it has open
-			}
 			return true, remove()
 		}
 		if busy, err := m.engine.busy(ctx, found.ID); busy || err != nil {
