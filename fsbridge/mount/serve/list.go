@@ -24,6 +24,9 @@ func (s *session) list(ctx context.Context, request protocol.ListRequest) (last 
 	if err := s.Reach(ctx, request.After); err != nil {
 		return 0, err
 	}
+	if s.watcher == nil {
+		return s.crawl(ctx, request)
+	}
 	start, budget := time.Now(), request.Budget
 	var queue []protocol.Hint
 	wave := func(dirs, drop []fsbridge.Path) error {
@@ -48,8 +51,7 @@ func (s *session) list(ctx context.Context, request protocol.ListRequest) (last 
 	}
 	hints := request.Hints
 	for budget = request.Budget; budget > 0 && time.Since(start) < prefetchTime && ctx.Err() == nil; {
-		// Where depth costs round trips, breadth is the better buy.
-		if len(queue) == 0 || s.watcher == nil {
+		if len(queue) == 0 {
 			queue, hints = append(queue, hints...), nil
 		}
 		if len(queue) == 0 {
@@ -58,7 +60,7 @@ func (s *session) list(ctx context.Context, request protocol.ListRequest) (last 
 		err := s.step(func() error {
 			var dirs []fsbridge.Path
 			for room := min(budget, maxReportEntries); len(queue) > 0 && len(dirs) < inFlight && room > 0; queue = queue[1:] {
-				known := s.watcher != nil && s.listed.has(queue[0].Dir)
+				known := s.listed.has(queue[0].Dir)
 				if cost := guessEntries(queue[0].Size); cost <= budget && !known {
 					dirs, room = append(dirs, queue[0].Dir), room-cost
 				}
@@ -90,10 +92,14 @@ func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) 
 	}
 	listings := make([]protocol.Listing, len(dirs))
 	s.each(len(dirs), func(i int) { listings[i] = s.listDir(ctx, dirs[i]) })
+	return listings, s.publish(ctx, listings, drop)
+}
+
+func (s *session) publish(ctx context.Context, listings []protocol.Listing, drop []fsbridge.Path) error {
 	report, entries := &protocol.Report{Unwatched: drop}, 0
 	for _, listing := range listings {
 		if err := listing.Err.Err(); cutOff(ctx, err) {
-			return nil, err
+			return err
 		}
 		s.listed.add(listing.Dir)
 		for i := range listing.Entries {
@@ -110,7 +116,7 @@ func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) 
 		for i, part := range parts {
 			if entries+len(part) > maxReportEntries {
 				if err := s.send(report); err != nil {
-					return nil, err
+					return err
 				}
 				report, entries = new(protocol.Report), 0
 			}
@@ -118,7 +124,7 @@ func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) 
 			report.Listings, entries = append(report.Listings, listing), entries+len(part)
 		}
 	}
-	return listings, s.send(report)
+	return s.send(report)
 }
 
 func (s *session) listDir(ctx context.Context, dir fsbridge.Path) protocol.Listing {

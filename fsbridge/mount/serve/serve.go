@@ -25,7 +25,7 @@ import (
 
 const (
 	// inFlight is how many FS calls run at once. Over SFTP each costs round trips.
-	inFlight = 32
+	inFlight = 96
 	// quietTime spaces out reports, so that a storm of changes is sent in batches.
 	quietTime = 2 * time.Millisecond
 )
@@ -116,6 +116,8 @@ type session struct {
 	ledger  *ledger
 	broken  map[fsbridge.Path]breakage
 	reports uint64
+	steps   uint64 // taken so far
+	visits  map[fsbridge.Path]*visit
 	pushed  allowance
 	space   fsbridge.Space // as last reported
 }
@@ -172,6 +174,7 @@ func (s *session) step(do func() error) error {
 	if s.closed {
 		return errNoFeed
 	}
+	s.steps++
 	err := do()
 	if err != nil {
 		s.closed = true

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// trustTime is how long we go by what nobody watches.
-	trustTime = time.Second
+	// trustTime is how long we go by what nobody watches. It outlasts a crawl over a slow link.
+	trustTime = 3 * time.Second
 	// streakTime is the longest pause within one piece of work, such as a search.
 	streakTime = time.Second
 
