@@ -31,7 +31,7 @@ type mountBench struct {
 
 func newMountBench(b *testing.B, e *harness.Env) *mountBench {
 	m := &mountBench{Env: e, b: b, remote: e.Sh("pwd")}
-	ours, config := newMountPoint(e, "box"), e.PeerConfig(false)
+	ours, config := newMountPoint(e, "openclaw"), e.PeerConfig(false)
 	m.mounters = append(m.mounters, mounter{ours, "openclaw", func() {
 		e.Must("daemon", "stop")
 		e.Check(os.RemoveAll(e.State + "/clawbridge/mount-cache"))
@@ -75,14 +75,6 @@ func mountSync(dir string) error {
 	return file.Sync()
 }
 
-// runs is fewer on the far link, where a peer takes many seconds.
-func (m *mountBench) runs() int {
-	if m.Link != nil && len(m.mounters) > 1 {
-		return 1
-	}
-	return 5
-}
-
 // compare times a script in each mount. The preparation runs in the sandbox before a cold mount;
 // without one, the mounts are as the last comparison left them.
 func (m *mountBench) compare(work, preparation, script string, writes bool) {
@@ -101,7 +93,11 @@ func (m *mountBench) compare(work, preparation, script string, writes bool) {
 		}
 		contenders = append(contenders, contender)
 	}
-	harness.Compare(m.b, work, m.runs(), contenders...)
+	runs := 5
+	if m.Link != nil && preparation != "" && len(m.mounters) > 1 {
+		runs = 1 // a peer takes many seconds
+	}
+	harness.Compare(m.b, work, runs, contenders...)
 }
 
 func (m *mountBench) own(path string) {

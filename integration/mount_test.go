@@ -36,9 +36,9 @@ func newMountPoint(e *harness.Env, name string) mountPoint {
 	return m
 }
 
-func mountAt(e *harness.Env, flags ...string) mountPoint {
+func mountAt(e *harness.Env) mountPoint {
 	m := newMountPoint(e, "box")
-	e.Must(append([]string{"mount", m.dir}, flags...)...)
+	e.Must("mount", m.dir)
 	return m
 }
 

@@ -111,7 +111,7 @@ func TestTheSpoolOutlivesTheMount(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, far, inSandbox("echo first >a; touch b c z"))
 	r.sh("cat a")
-	r.trees.after.Store(new(func(step string) error {
+	r.trees.after.Store(new(func(step string) error { //nolint:unparam // the hook's type
 		if step == "rename a" {
 			r.link.Stall() // so that the acknowledgement is lost
 		}

@@ -13,6 +13,8 @@ import (
 
 	"clawbridge/fsbridge/mount"
 	"clawbridge/fsbridge/mount/blocks"
+	"clawbridge/fsbridge/mount/protocol"
+	"clawbridge/fsbridge/mount/view"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/order"
 	"clawbridge/internal/wire"
@@ -107,6 +109,19 @@ func newMounts(d *daemon) hooks {
 		busy: func() bool { return slices.ContainsFunc(ms.matching(everyMount), (*mounted).busy) },
 		stop: ms.stop,
 	}
+}
+
+// alignMounts brings the mounts of sb and its workspace into agreement, in one round trip if there
+// are any. Work on the workspace that is no tool call does this before and after.
+func (c *call) alignMounts(ctx context.Context, sb *runner.Sandbox) error {
+	views := slices.DeleteFunc(c.views(sb), func(v order.View) bool {
+		_, isMount := v.(*view.View)
+		return !isMount
+	})
+	if len(views) == 0 {
+		return nil
+	}
+	return order.Turn(ctx, views, func(ahead []order.Mark) ([]order.Mark, error) { return protocol.Turn.Call(ctx, sb.Conn, ahead) })
 }
 
 func everyMount(*mounted) bool { return true }

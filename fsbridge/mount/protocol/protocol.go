@@ -9,6 +9,7 @@ package protocol
 
 import (
 	"clawbridge/fsbridge"
+	"clawbridge/internal/order"
 	"clawbridge/internal/wire"
 )
 
@@ -20,6 +21,8 @@ const (
 	List = wire.Method[ListRequest, uint64]("mount.list")
 	// Read takes slices of [ReadRequest], and answers each request in order with a [ReadReply].
 	Read = wire.StreamMethod[string]("mount.read")
+	// Turn is a call under the ordering rule that does nothing.
+	Turn = wire.Method[[]order.Mark, []order.Mark]("mount.turn")
 	// Space is statfs. It touches the sandbox's disk, so it also serves as a sign of life.
 	Space = wire.Method[string, fsbridge.Space]("mount.space")
 )

@@ -241,7 +241,7 @@ func (v *View) detach(at name) *node {
 }
 
 // evict takes away a name and all below it, behind the kernel's back.
-func (v *View) evict(at name) *node {
+func (v *View) evict(at name) {
 	n := at.node()
 	if n.dir != nil {
 		v.empty(n)
@@ -252,7 +252,6 @@ func (v *View) evict(at name) *node {
 	}
 	v.detach(at)
 	v.retire(n)
-	return n
 }
 
 // empty makes a directory one that has never been listed.
