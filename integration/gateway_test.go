@@ -111,7 +111,7 @@ func startGateway(e *harness.Env, openClaw string, port int) (stop func() harnes
 func TestPluginInTheRealGateway(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH, withNode)
-	openClaw, mounted := testTool(e, "node_modules/.bin/openclaw"), newMountPoint(e, "box").dir
+	openClaw, mounted := testTool(e, "node_modules/.bin/openclaw"), newMountPoint(e, "mounted").dir
 	shows := func(name, want string) func() {
 		return func() {
 			if got, err := os.ReadFile(mounted + "/" + name); string(got) != want {

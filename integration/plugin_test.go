@@ -191,6 +191,7 @@ func TestPluginSaysWhatIsMissing(t *testing.T) {
 	e := harness.New(t, harness.Host)
 	e.Environ = append(e.Environ, "PATH="+filepath.Dir(harness.Binary)) // our own openclaw is not OpenClaw
 	e.Fails(125, []string{"not on PATH", "--openclaw"}, "plugin", "install")
+	e.Fails(125, []string{"--backend would not reach"}, "plugin", "install", "--openclaw", e.Dir+"/missing", "--backend", "local")
 	e.Fails(125, []string{"starting OpenClaw"}, "plugin", "install", "--openclaw", e.Dir+"/missing")
 	if got := e.Must("plugin", "uninstall", "--openclaw", e.Dir+"/missing"); !strings.Contains(got, "not installed") {
 		t.Errorf("a failed install left something: %s", got)
