@@ -62,6 +62,16 @@ func TestPluginUnderOpenClawsTools(t *testing.T) {
 			t.Errorf("a write under ro: %q; on the host: %v", thrown, err)
 		}
 	})
+	run("K3: attachments reach a remote workspace", func(_ *testing.T, e *harness.Env, tools *nodeScript) {
+		e.SetOwn("workspaceMode", "remote")
+		defer e.SetOwn("workspaceMode", "mirror")
+		for _, message := range []string{"first", "second"} {
+			name := "media/inbound/openclaw-staged-" + message + "/input-a.txt"
+			e.Write(name, "attached to the "+message)
+			tools.must(nil, "turn", toolArgs{"scope": "shared"})
+			tools.says("attached to the "+message, "read", toolArgs{"path": name})
+		}
+	})
 	run("backend clawbridge", func(t *testing.T, e *harness.Env, tools *nodeScript) {
 		harness.Local(e)
 		e.SetSandbox("backend", "clawbridge")

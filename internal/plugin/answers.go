@@ -38,8 +38,8 @@ type mapping struct {
 	ContainerRoot string `json:"containerRoot"`
 }
 
-// open runs on every turn, and so starts nothing: the first tool does.
-func open(spec *policy.Spec, runtime Runtime) (opened, error) {
+// locate runs on every turn, and so starts nothing: the first tool does.
+func locate(spec *policy.Spec, runtime Runtime) (opened, error) {
 	layout, mounts, err := daemon.Places(spec)
 	if err != nil {
 		return opened{}, err

@@ -18,8 +18,8 @@ import (
 	"clawbridge/runner/tools"
 )
 
-// A request is one line from the plugin. Op is one of [tools.RawOp], or open, describe, retire or
-// cancel. A cancel has the ID of the request to end, and gets no reply.
+// A request is one line from the plugin. Op is one of [tools.RawOp], or locate, open (which
+// starts a turn), describe, retire or cancel. A cancel has the ID of the request to end, and no reply.
 type request struct {
 	ID      int
 	Runtime Runtime
@@ -53,9 +53,10 @@ type bridge struct {
 	caller  daemon.Relayed
 	line    *daemon.Line
 
-	cancels sync.Map // context.CancelFunc by request ID
-	sending sync.Mutex
-	replies *json.Encoder
+	cancels  sync.Map // context.CancelFunc by request ID
+	attached sync.Map // by scope key, the sorted attachments that have been sent
+	sending  sync.Mutex
+	replies  *json.Encoder
 }
 
 // Bridge answers the plugin's requests, any number at once, over one connection to the daemon. When
@@ -111,7 +112,10 @@ func (b *bridge) serve(ctx context.Context, r request) (result reply, err error)
 		return result, err
 	}
 	if r.Op == "open" {
-		result.Value, err = open(spec, r.Runtime)
+		b.sendAttachments(ctx, spec)
+	}
+	if r.Op == "open" || r.Op == "locate" {
+		result.Value, err = locate(spec, r.Runtime)
 		return result, err
 	}
 	client, err := b.line.Client(ctx, spec)

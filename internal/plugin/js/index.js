@@ -104,7 +104,7 @@ export default {
     for (const backend of ["ssh", "clawbridge"]) {
       registerSandboxBackend(backend, {
         factory: (params) => openHandle(params, warn),
-        resolveWorkdir: (params) => askNow({ op: "open", runtime: runtimeOf(params) }).handle.workdir,
+        resolveWorkdir: (params) => askNow({ op: "locate", runtime: runtimeOf(params) }).handle.workdir,
         manager: {
           describeRuntime: ({ entry }) => manage("describe", entry),
           removeRuntime: ({ entry }) => manage("retire", entry),
