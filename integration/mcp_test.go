@@ -3,6 +3,7 @@ package integration
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"image"
 	"image/png"
 	"os"
@@ -83,6 +84,9 @@ func TestMCPWithTheTypeScriptClient(t *testing.T) {
 	client.says("replaced 1", "edit", toolArgs{"path": "a.txt", "edits": []toolArgs{{"oldText": "one", "newText": "two"}}})
 	client.says("a.txt", "apply_patch", toolPatch("*** Update File: a.txt\n@@\n-two\n+três"))
 	client.says("três\n"+e.Server.User, "exec", toolArgs{"command": "cat a.txt; id -un"})
+	if failed := client.says("code 7", "exec", toolArgs{"command": "exit 7"}); failed.IsError || !strings.Contains(fmt.Sprint(failed.Meta), "exitCode:7") {
+		t.Errorf("a command that fails gives %+v", failed)
+	}
 	client.says("No running", "process", toolArgs{"action": "list"})
 	if got := e.Read("a.txt"); got != "três\n" {
 		t.Errorf("the host has %q", got)

@@ -89,6 +89,7 @@ func (n *nodeScript) must(result any, method string, args any) {
 // A nodeResult is what a tool returns, to an MCP client or inside OpenClaw.
 type nodeResult struct {
 	IsError bool
+	Meta    map[string]any `json:"_meta"`
 	Content []struct {
 		Type, Text, MimeType string
 		Data                 []byte

@@ -18,6 +18,7 @@ import (
 	"clawbridge/internal/daemon"
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
+	"clawbridge/runner/tools"
 	"clawbridge/runner/tools/jsonapi"
 )
 
@@ -188,12 +189,15 @@ func (s *server) reportProgress(ctx context.Context, request *sdk.CallToolReques
 	}
 }
 
-// resultOf puts details in _meta: some clients show a model structuredContent in place of the text.
+// resultOf puts a command's details in _meta, since some clients show a model structuredContent in
+// place of the text. Those of the file tools would only repeat the file.
 func resultOf(reply jsonapi.Reply, notices []string) *sdk.CallToolResult {
 	result := &sdk.CallToolResult{IsError: !reply.OK}
-	if reply.OK {
+	switch reply.Details.(type) {
+	case *tools.ExecDetails, *tools.ProcessDetails:
 		result.Meta = sdk.Meta{"clawbridge/details": reply.Details}
-	} else {
+	}
+	if !reply.OK {
 		result.Meta = sdk.Meta{"clawbridge/code": reply.Error.Code}
 		result.Content = append(result.Content, &sdk.TextContent{Text: reply.Error.Message})
 	}
