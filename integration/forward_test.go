@@ -110,6 +110,19 @@ func TestForwardReachesAServerThatTheAgentStarted(t *testing.T) {
 	})
 }
 
+func TestForwardFollowsASandboxWhoseSettingsChange(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Docker)
+	address, _ := forwardTo(e, 8000)
+	e.SetSandbox("docker.pidsLimit", 500)
+	e.Write("index.html", "replaced")
+	toolStart(e, toolArgs{"command": "busybox httpd -f -h . -p 127.0.0.1:8000"})
+	harness.Eventually(t, "the new sandbox answers", func() bool {
+		page, _ := exchange(address, "GET / HTTP/1.0\r\n\r\n")
+		return strings.HasSuffix(page, "replaced")
+	})
+}
+
 func TestForwardCarriesManyConnectionsHalfClosesAndWebSockets(t *testing.T) {
 	t.Parallel()
 	for name, setups := range map[string][]harness.Setup{

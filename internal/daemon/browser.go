@@ -86,22 +86,15 @@ func (bs *browsers) enter(ctx context.Context, c *call, start bool) (*runner.San
 	}
 	sb, err := c.enter(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, c.abandonBrowser(ctx, err)
 	}
 	if b := bs.warm(sb); b != nil {
 		return sb, b, nil
 	}
 	c.Progress("starting the browser", 0, 0)
 	b, err := browser.Await(ctx, sb)
-	if errors.Is(err, browser.ErrNotReady) {
-		c.finish()
-		// A call that is still waiting for it removes it in its turn.
-		if failure := c.d.uses.exclusively(ctx, sb.Key, false, func() error { return c.remove(ctx, sb) }); !errors.Is(failure, errInUse) {
-			err = errors.Join(err, failure)
-		}
-	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, c.abandonBrowser(ctx, err)
 	}
 	bs.mu.Lock()
 	defer bs.mu.Unlock()
@@ -110,6 +103,22 @@ func (bs *browsers) enter(ctx context.Context, c *call, start bool) (*runner.San
 		gateway.Switch(b)
 	}
 	return sb, b, nil
+}
+
+// abandonBrowser explains failure, and removes a container whose browser did not come up.
+func (c *call) abandonBrowser(ctx context.Context, failure error) error {
+	if failure = browser.Explain(ctx, c.spec, c, failure); !errors.Is(failure, browser.ErrNotReady) {
+		return failure
+	}
+	c.finish()
+	sb, err := c.d.pool.Locate(c.spec)
+	if err == nil {
+		err = c.d.uses.exclusively(ctx, sb.Key, false, func() error { return c.remove(ctx, sb) })
+	}
+	if errors.Is(err, errInUse) { // by a call that waits for it too, and removes it in its turn
+		return failure
+	}
+	return errors.Join(failure, err)
 }
 
 func (bs *browsers) warm(sb *runner.Sandbox) *browser.Browser {

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
+	"clawbridge/runner"
 	"clawbridge/runner/forward"
 )
 
@@ -18,12 +20,27 @@ var Forward = StreamOp[forward.Route]("forward")
 
 func init() {
 	features = append(features, func(d *daemon) hooks {
-		Forward.handle(d, serveForward)
-		return hooks{}
+		fs := &forwards{}
+		Forward.handle(d, fs.serve)
+		return hooks{furnish: fs.note, forget: fs.forget}
 	})
 }
 
-func serveForward(ctx context.Context, c *call, route forward.Route, s *wire.Stream) error {
+// forwards connect as the latest call in their sandbox did. With the settings that they began
+// with, they would replace a sandbox whose config has changed since.
+type forwards struct{ latest sync.Map }
+
+func (fs *forwards) note(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	fs.latest.Store(sb.Key, sb)
+	return nil
+}
+
+func (fs *forwards) forget(_ context.Context, _ *call, sb *runner.Sandbox) error {
+	fs.latest.Delete(sb.Key)
+	return nil
+}
+
+func (fs *forwards) serve(ctx context.Context, c *call, route forward.Route, s *wire.Stream) error {
 	if !c.spec.Sandboxed {
 		return fault.WithFix(errors.New("this session has no sandbox to forward from: its commands run on this machine"),
 			"connect to port %d directly, or name a sandbox with --backend", route.Remote)
@@ -42,6 +59,8 @@ func serveForward(ctx context.Context, c *call, route forward.Route, s *wire.Str
 		return err
 	}
 	dial := func(ctx context.Context) (*wire.Stream, error) {
+		latest, _ := fs.latest.Load(sb.Key) // removal waits for this call to end
+		sb := latest.(*runner.Sandbox)
 		if err := sb.Connect(ctx, c); err != nil { // the sandbox may have stopped since
 			return nil, err
 		}

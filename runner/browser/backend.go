@@ -37,8 +37,21 @@ func (b Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 	return layout, err
 }
 
+// A refusal is a failure of Open, which comes before any container has run.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
 // Open implements [runner.Backend].
 func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
+	machine, err := open(ctx, spec, caller)
+	if err != nil {
+		return nil, refusal{err}
+	}
+	return machine, nil
+}
+
+func open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
 	if err := checkSettings(spec.Browser); err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"clawbridge/internal/fault"
@@ -25,6 +26,7 @@ import (
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/runner/browser/drive"
+	"clawbridge/runner/docker"
 	"clawbridge/runner/forward"
 )
 
@@ -114,8 +116,8 @@ func Await(ctx context.Context, sb *runner.Sandbox) (*Browser, error) {
 		switch {
 		case err == nil:
 			return b, nil
-		case errors.Is(err, wire.ErrGone): // it names the container's last words
-			return nil, fault.WithFix(ErrNotReady.Errorf("the browser did not start: %s", err.Error()), "check its image, and the limits under sandbox.docker")
+		case errors.Is(err, wire.ErrGone), errors.Is(err, wire.ErrLost):
+			return nil, err
 		}
 		select {
 		case <-ctx.Done():
@@ -123,6 +125,19 @@ func Await(ctx context.Context, sb *runner.Sandbox) (*Browser, error) {
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
+}
+
+// Explain turns a failure to reach the browser into [ErrNotReady], with its last words, if that is
+// because its container has stopped.
+func Explain(ctx context.Context, spec *policy.Spec, caller runner.Caller, failure error) error {
+	if _, refused := errors.AsType[refusal](failure); refused || errors.Is(failure, ErrNotReady) {
+		return failure
+	}
+	if why := docker.WhyStopped(ctx, spec, caller); why != nil {
+		_, words, _ := strings.Cut(why.Error(), wire.ErrGone.Error()+": ")
+		return fault.WithFix(ErrNotReady.Errorf("the browser did not start: %s", words), "check its image, and the settings under sandbox.docker")
+	}
+	return failure
 }
 
 // awaitViewer succeeds once VNC greets and noVNC serves.
