@@ -43,6 +43,9 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 		if arch, imageErr = m.engine.CheckImage(ctx, m.spec.Docker.Image); imageErr == nil {
 			r.binary, imageErr = guestFor(arch)
 		}
+		if imageErr == nil {
+			r.binary = unpacking(r.binary)
+		}
 	})
 	if user, err = m.user(ctx); err == nil {
 		r.volumes, err = m.planVolumes(ctx, user)
@@ -51,7 +54,6 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	if err := cmp.Or(imageErr, err); err != nil {
 		return nil, err
 	}
-	r.binary = unpacking(r.binary)
 	host.Mounts = r.volumes.mounts
 	if err := m.engine.Mount(host, m.spec, m.Plan, user); err != nil {
 		return nil, err
@@ -84,10 +86,14 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	return r, nil
 }
 
+// unpacked holds a guest's Raw by its hash, since unpacking takes as long as creating a container.
+var unpacked sync.Map
+
 // unpacking returns binary with its Raw already under way, while the engine creates the container.
 func unpacking(binary *guestbin.Binary) *guestbin.Binary {
 	early := *binary
-	early.Raw = sync.OnceValues(binary.Raw)
+	raw, _ := unpacked.LoadOrStore(binary.Hash, sync.OnceValues(binary.Raw))
+	early.Raw = raw.(func() ([]byte, error))
 	go early.Raw() //nolint:errcheck // the next call gets the error
 	return &early
 }

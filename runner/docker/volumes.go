@@ -124,20 +124,18 @@ func (m *machine) install(ctx context.Context, binary *guestbin.Binary, dirs []s
 		headers = append(headers, header)
 	}
 	headers = append(headers, tar.Header{Name: "bin/" + binary.Hash, Mode: 0o755, Size: binary.Size, ModTime: now})
-	var archive bytes.Buffer
-	packer := tar.NewWriter(&archive)
+	var head bytes.Buffer
+	packer := tar.NewWriter(&head)
 	for _, header := range headers {
 		if err := packer.WriteHeader(&header); err != nil {
 			return err
 		}
 	}
-	if _, err := io.Copy(packer, bytes.NewReader(program)); err != nil {
-		return err
-	}
-	if err := packer.Close(); err != nil {
-		return err
-	}
-	if err := m.engine.CopyToContainer(ctx, m.id, confine.Own, &archive, container.CopyToContainerOptions{}); err != nil {
+	// The program follows its header without being copied, and then zeros to end its block and the archive.
+	const block = 512
+	end := make([]byte, -len(program)&(block-1)+2*block)
+	archive := io.MultiReader(&head, bytes.NewReader(program), bytes.NewReader(end))
+	if err := m.engine.CopyToContainer(ctx, m.id, confine.Own, archive, container.CopyToContainerOptions{}); err != nil {
 		return fault.Unavailable.Errorf("copying the guest into container %s: %w", m.name, err)
 	}
 	return nil
