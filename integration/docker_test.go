@@ -46,26 +46,29 @@ func (c confined) leftNothingInTheEngine() {
 	}
 }
 
-func TestDockerIsClosedByDefault(t *testing.T) {
+func TestDockerByDefault(t *testing.T) {
 	c := inDocker(t)
+	c.step("is closed", confined.isClosed)
+	c.step("never substitutes a missing image", confined.keepsItsImage)
+	c.step("leaves another program's container alone", confined.leavesOthersAlone)
+}
+
+func (c confined) isClosed() {
 	secret := c.WriteFile(c.Home+"/secret", "hush")
 	c.Environ = append(c.Environ, "HOST_TOKEN=hush")
 	c.prints(`grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2 | sort -u; ip -o link show up | cut -d: -f2; ip route`, "0000000000000000\n1\n lo")
 	c.prints(`touch /tmp/a /var/tmp/a /run/a ~/a; touch /a 2>&1 | grep -c Read-only`, "1")
-	c.cannot("test -e "+secret, "test -e "+c.State, "test -e "+dockerd.Shared(t).Socket, "env | grep hush", "mount -t tmpfs none /tmp")
+	c.cannot("test -e "+secret, "test -e "+c.State, "test -e "+dockerd.Shared(c.T).Socket, "env | grep hush", "mount -t tmpfs none /tmp")
 
 	// D3: the end of input gets through the engine's stream.
 	count := c.Command("run", "--", "wc", "-c")
 	count.Stdin = strings.NewReader("test")
 	if got := c.Succeed(count); strings.TrimSpace(got) != "4" {
-		t.Errorf("wc -c printed %q", got)
+		c.T.Errorf("wc -c printed %q", got)
 	}
 	// D1: the engine cannot kill an exec.
 	c.Fails(124, nil, "run", "--timeout", "300ms", "--", "sh", "-c", "sleep 987; touch proof")
 	c.cannot("ps | grep 'sleep 98[7]'", "test -e proof")
-
-	c.Must("sandbox", "recreate", "--force")
-	c.leftNothingInTheEngine()
 }
 
 func TestDockerAppliesEverySetting(t *testing.T) {
@@ -166,8 +169,7 @@ func TestDockerFailedSetupLeavesNothingD8(t *testing.T) {
 	harness.Eventually(t, "the abandoned container is removed", func() bool { return len(c.Containers()) == 0 })
 }
 
-func TestDockerMissingImageIsNeverSubstituted(t *testing.T) {
-	c := inDocker(t)
+func (c confined) keepsItsImage() {
 	c.sh("touch /tmp/mark")
 	c.SetSandbox("docker.image", "openclaw-sandbox-common:bookworm-slim")
 	c.refuses("openclaw-sandbox-common:bookworm-slim", "sandbox build common")
@@ -183,12 +185,11 @@ func TestDockerGuestThatCannotRunNamesTheLimits(t *testing.T) {
 	c.sh("true")
 }
 
-func TestDockerLeavesAnotherProgramsContainerAlone(t *testing.T) {
-	c := inDocker(t)
-	c.sh("true")
+func (c confined) leavesOthersAlone() {
 	name := c.container().Name
 	c.Must("sandbox", "recreate", "--force")
-	_, err := dockerd.Shared(t).ContainerCreate(t.Context(), &container.Config{Image: dockerd.Busybox, Cmd: []string{"true"}}, nil, nil, nil, name)
+	c.leftNothingInTheEngine()
+	_, err := dockerd.Shared(c.T).ContainerCreate(c.T.Context(), &container.Config{Image: dockerd.Busybox, Cmd: []string{"true"}}, nil, nil, nil, name)
 	c.Check(err)
 	c.refuses("another program")
 	c.container()
