@@ -220,7 +220,7 @@ func TestOpenShellStoppedOrEnded(t *testing.T) {
 	o.Try("run", "--", "sh", "-c", "kill -KILL $PPID")
 	o.Sh("test -e work")
 
-	o.Try("run", "--", "sh", "-c", `for p in /proc/[0-9]*; do grep -qs '^sleep.infinity' $p/cmdline && kill ${p#/proc/}; done; sleep 60`)
+	o.Try("run", "--", "sh", "-c", `for p in /proc/[0-9]*; do grep -qsa '^sleep.infinity' $p/cmdline && kill ${p#/proc/}; done`)
 	harness.Eventually(t, "the sandbox has ended", func() bool { return strings.Contains(o.cli("get", o.name()).Stdout, "Error") })
 	o.Fails(125, []string{"has ended", "recreate"}, "run", "--", "true")
 	o.Must("sandbox", "recreate", "--force")
