@@ -325,3 +325,19 @@ func TestDoctorOnOpenShellCreatesNothing(t *testing.T) {
 	e.Sh("true")
 	doctorFinds(e, e.Try("doctor", "--json"), []string{"openshell", "sandbox", "guest", "commands"}, "", "")
 }
+
+// Our state lies in the workspace, where "git clean -fdx" reaches it.
+func TestOpenShellSurvivesTheLossOfOurState(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"remote", "mirror"} {
+		o := newOpenShell(t, openshell.V01, nil, harness.Mode(mode))
+		o.Write("a", "first")
+		o.Sh("printf work >a; rm -r .clawbridge")
+		for range 2 {
+			if got := o.Sh("cat a; ls"); got != "worka" {
+				t.Errorf("%s: got %q", mode, got)
+			}
+			o.Must("daemon", "stop")
+		}
+	}
+}

@@ -87,4 +87,6 @@ func (e *Env) useOpenShell(command string) {
 }
 
 // SetOpenShell is Set below the OpenShell plugin's settings.
-func (e *Env) SetOpenShell(key string, value any) { e.Set("plugins.entries.openshell.config."+key, value) }
+func (e *Env) SetOpenShell(key string, value any) {
+	e.Set("plugins.entries.openshell.config."+key, value)
+}

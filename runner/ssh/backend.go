@@ -6,13 +6,14 @@
 package ssh
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"path"
 
-	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/runner/ssh/client"
@@ -46,10 +47,21 @@ func (Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 		layout.Agent = root + "/agent"
 	}
 
+	layout.Machine = machineKey(spec)
+	return layout, nil
+}
+
+// machineKey covers all that logging in depends on. It goes through fmt, which sorts maps.
+func machineKey(spec *policy.Spec) string {
+	settings, digest := spec.SSH, sha256.New()
+	for _, material := range []*policy.Material{&settings.Identity, &settings.Certificate, &settings.KnownHosts} {
+		secret := cmp.Or(material.Data, new(policy.Secret))
+		fmt.Fprintf(digest, "%#v", *secret)
+		material.Data = nil
+	}
 	settings.WorkspaceRoot, settings.RuntimeID = "", ""
-	encoded, err := wire.Marshal(settings)
-	layout.Machine = fmt.Sprintf("%x %t", sha256.Sum256(encoded), spec.Plain)
-	return layout, err
+	fmt.Fprintf(digest, "%#v %t", settings, spec.Plain)
+	return hex.EncodeToString(digest.Sum(nil))
 }
 
 // Open implements [runner.Backend].
