@@ -9,6 +9,7 @@ package openshell
 import (
 	"context"
 	"crypto/sha256"
+	_ "embed" // the script
 	"fmt"
 	"strings"
 
@@ -56,18 +57,18 @@ func (Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 	return layout, err
 }
 
-// prepare is the script that makes the layout's directories, at each connection.
+//go:embed prepare.sh
+var prepareScript string
+
+// stateLost is what prepare.sh prints if a command has deleted our state.
+const stateLost = "clawbridge-state-lost\n"
+
 func prepare(spec *policy.Spec, layout runner.Layout) string {
-	script := fmt.Sprintf(`mkdir -p %s && { [ -e %[1]s/.gitignore ] || echo "*" >%[1]s/.gitignore || :; }`, stateDir)
-	if layout.Home != "" {
-		script += " && mkdir -p " + layout.Home
-	}
+	agent := ""
 	if layout.Agent == agentDir {
-		// Under Landlock only trying tells whether a directory can be written.
-		script += fmt.Sprintf(` && { [ -e %s ] || { mkdir -p %[2]s/.probe && rmdir %[2]s/.probe && ln -s %[2]s %[1]s; } 2>/dev/null || :; }`,
-			agentDir, client.Quote(spec.OpenShell.RemoteAgentWorkspaceDir))
+		agent = spec.OpenShell.RemoteAgentWorkspaceDir
 	}
-	return script
+	return fmt.Sprintf("state=%s; home=%s; agent=%s; %s", stateDir, layout.Home, client.Quote(agent), client.OneLine(prepareScript))
 }
 
 // Open implements [runner.Backend].
@@ -114,7 +115,8 @@ type machine struct {
 
 var _ runner.Inherited = machine{}
 
-func (m machine) Foreign() bool { return m.foreign }
+// Foreign also holds for a sandbox of ours that has lost its state, whose work must be adopted too.
+func (m machine) Foreign() bool { return m.foreign || strings.Contains(m.Prepared(), stateLost) }
 
 // Remove implements [runner.Backend].
 func (Backend) Remove(ctx context.Context, spec *policy.Spec, caller runner.Caller) error {

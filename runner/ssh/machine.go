@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -38,6 +39,8 @@ type Machine struct {
 	owner string
 	plain bool // settled by Open
 	first chan io.ReadWriteCloser
+
+	prepared atomic.Value
 }
 
 // Open logs in and starts the guest, or else plain mode, while caller is there to be asked and told.
@@ -69,6 +72,12 @@ func Open(ctx context.Context, spec *policy.Spec, host client.Host, options Opti
 		}
 	})
 	return m, nil
+}
+
+// Prepared returns what the Prepare script printed last, after any login noise.
+func (m *Machine) Prepared() string {
+	out, _ := m.prepared.Load().(string)
+	return out
 }
 
 // Dial implements [runner.Machine].
@@ -108,7 +117,8 @@ func (m *Machine) attach(ctx context.Context, conn client.Conn, progress func(se
 	var preparing errgroup.Group
 	if m.Prepare != "" {
 		preparing.Go(func() error {
-			_, err := client.Run(ctx, conn, m.Prepare)
+			out, err := client.Run(ctx, conn, m.Prepare)
+			m.prepared.Store(out)
 			return err
 		})
 	}
