@@ -123,6 +123,11 @@ func BenchmarkMirrorScale(b *testing.B) {
 		}
 	}
 	harness.Compare(b, "a turn, near", 51, turns...)
+	defer func() {
+		large.Must("daemon", "stop")
+		large.Sh("true")
+		harness.Note(b, "after a restart: daemon %.0f MB", large.PeakMB(large.DaemonPID()))
+	}()
 	harness.Note(b, "peak memory at ten times: daemon %.0f MB, guest %.0f MB", large.PeakMB(large.DaemonPID()), large.PeakMB(large.GuestPID()))
 }
 
@@ -142,8 +147,9 @@ func BenchmarkMirrorBytes(b *testing.B) {
 	measure("the same in the sandbox", func() { e.Sh(insert) })
 	measure("5,000 files of 10 KB renamed on the host", func() { mirrorOnHost(e, "mv dir moved"); e.Sh("true") })
 	measure("the same in the sandbox", func() { e.Sh("mv moved dir") })
+	e.Must("daemon", "stop")
 	e.Must("sync", "--watch")
-	time.Sleep(3 * time.Second)
+	time.Sleep(3 * time.Second) // the journal's files are synced meanwhile
 	ticks := func() string {
 		return mirrorOnHost(e, fmt.Sprintf("cat /proc/%d/stat /proc/%d/stat | awk '{n += $14 + $15} END {print n}'", e.DaemonPID(), e.GuestPID()))
 	}

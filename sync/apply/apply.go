@@ -68,7 +68,7 @@ type Result struct {
 
 // A job is one change on its way.
 type job struct {
-	tree.Change
+	*tree.Change
 	*Result
 	staged tree.Path // a copy of From
 }
@@ -87,8 +87,8 @@ type batch struct {
 func (a Applier) Apply(ctx context.Context, changes []tree.Change, contents Contents) ([]Result, error) {
 	results := make([]Result, len(changes))
 	b := &batch{Applier: a, ctx: ctx, blocked: map[tree.Path]error{}, unlocked: map[tree.Path]fs.FileMode{}}
-	for i, c := range changes {
-		b.jobs = append(b.jobs, &job{Change: c, Result: &results[i]})
+	for i := range changes {
+		b.jobs = append(b.jobs, &job{Change: &changes[i], Result: &results[i]})
 	}
 	b.openParents()
 	b.each(b.where(func(j *job) bool { return j.Writes() && j.From != "" }), b.stage)

@@ -55,7 +55,7 @@ func (b *batch) revive(dir tree.Path) {
 	if !want.Is(tree.Dir) {
 		want = &tree.Entry{Kind: tree.Dir, Mode: 0o755}
 	}
-	_ = b.makeDir(&job{Change: tree.Change{Path: dir, Want: want}, Result: &Result{}})
+	_ = b.makeDir(&job{Change: &tree.Change{Path: dir, Want: want}, Result: &Result{}})
 }
 
 func (b *batch) unlock(dir tree.Path, mode fs.FileMode) {

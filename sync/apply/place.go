@@ -67,7 +67,7 @@ func (b *batch) claim(j *job, temp tree.Path) (spare bool, err error) {
 			return true, errStale
 		case tree.SameContent(now, j.Want):
 			return true, b.chmod(j, now)
-		case now.Kind != tree.Dir && b.Aside(j.Change, 0) == "":
+		case now.Kind != tree.Dir && b.Aside(*j.Change, 0) == "":
 			err := b.FS.Rename(b.ctx, temp, j.Path, fsbridge.Replace)
 			return err != nil, err
 		default:
@@ -184,7 +184,7 @@ func (b *batch) moveAside(j *job) error {
 		return errStale
 	}
 	for attempt := range maxAsides {
-		to := b.Aside(j.Change, attempt)
+		to := b.Aside(*j.Change, attempt)
 		if to == "" {
 			to = tree.Conflict.Beside(j.Path, attempt) // only a leaf is ever dropped
 		}

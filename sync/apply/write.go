@@ -54,7 +54,7 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 		var content io.Reader
 		size := j.inlineBytes()
 		if failed == nil && j.NeedsContent() {
-			content, failed = contents(j.Change)
+			content, failed = contents(*j.Change)
 		}
 		if failed != nil {
 			j.Err = failed

@@ -97,7 +97,7 @@ func (s *Store) IDs(ctx context.Context) ([]int, error) {
 
 // Load reads one turn. It has no Changes if none of them could be made.
 func (s *Store) Load(ctx context.Context, id int) (*Turn, error) {
-	pages, _, err := listFormat.Read(ctx, s.dir, fileOf(id, ""))
+	pages, err := listFormat.ReadAll(ctx, s.dir, fileOf(id, ""))
 	if fsbridge.IsAbsent(err) {
 		return nil, fault.WithFix(fmt.Errorf("the history has no entry %d", id), "`history` lists the entries of the last seven days")
 	} else if err != nil {

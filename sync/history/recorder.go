@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -114,7 +115,7 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 		}
 	}
 	var pages []page
-	for _, group := range record.Groups(saved) {
+	for group := range slices.Chunk(saved, record.GroupSize) {
 		pages = append(pages, page{Versions: group})
 	}
 	if err := r.list.Append(ctx, pages...); err != nil || packs[hostPack] == nil {
@@ -154,7 +155,7 @@ func save(ctx context.Context, workspace fsbridge.FS, v version, to fsbridge.Fil
 // Retract takes back the record of changes that were kept last, and then not made.
 func (r *Recorder) Retract(ctx context.Context, paths []tree.Path) error {
 	var pages []page
-	for _, group := range record.Groups(paths) {
+	for group := range slices.Chunk(paths, record.GroupSize) {
 		pages = append(pages, page{Retracted: group})
 	}
 	if len(pages) == 0 {

@@ -10,6 +10,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -67,26 +68,33 @@ type Journal struct {
 
 // Open reads the journal in dir, if there is one. boot is [Boot]'s answer, and trees are the host's.
 func Open(ctx context.Context, dir fsbridge.FS, boot string, trees fsbridge.Trees) (*Journal, error) {
-	notes, size, err := format.Read(ctx, dir, file)
-	if err != nil && !fsbridge.IsAbsent(err) {
-		return nil, err
-	}
-	j := &Journal{Base: &tree.Tree{}, dir: dir, boot: boot, trees: trees, notes: len(notes), unsynced: tree.Set{}}
+	j := &Journal{Base: &tree.Tree{}, dir: dir, boot: boot, trees: trees, unsynced: tree.Set{}}
 	j.background, j.stop = context.WithCancel(context.WithoutCancel(ctx))
-	for _, n := range notes {
-		j.durable = max(j.durable, n.Durable)
+	var pending []note // the last ones read, from the first that does not count for good
+	take := func() {
+		enter(j.Base, pending[0].Rows)
+		j.rows, pending = j.rows+len(pending[0].Rows), pending[1:]
 	}
-	for i, n := range notes {
+	size, err := format.Read(ctx, dir, file, func(n note) {
 		if n.Header != nil {
 			j.Header = *n.Header
 		}
-		if pending := n.Boot != "" && i >= j.durable; pending && n.Boot != boot {
-			return j, j.Reset(ctx, j.Header, j.Base)
-		} else if pending {
-			j.awaitSync(n.Rows)
+		j.notes, j.durable, pending = j.notes+1, max(j.durable, n.Durable), append(pending, n)
+		for len(pending) > 0 && (pending[0].Boot == "" || j.notes-len(pending) < j.durable) {
+			take()
 		}
-		enter(j.Base, n.Rows)
-		j.rows += len(n.Rows)
+	})
+	if err != nil && !fsbridge.IsAbsent(err) {
+		return nil, err
+	}
+	if len(pending) == 0 {
+		j.durable = j.notes
+	} else if pending[0].Boot != boot {
+		return j, j.Reset(ctx, j.Header, j.Base)
+	}
+	for len(pending) > 0 {
+		j.awaitSync(pending[0].Rows)
+		take()
 	}
 	j.log, err = format.Open(ctx, dir, file, size, 0)
 	return j, err
@@ -98,18 +106,20 @@ func (j *Journal) Reset(ctx context.Context, header Header, base *tree.Tree) err
 	defer j.syncing.Unlock()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	notes := []note{{Header: &header}}
-	for _, rows := range record.Groups(rowsOf(base)) {
-		notes = append(notes, note{Rows: rows})
-	}
-	if err := format.Write(ctx, j.dir, file, fsbridge.ReplaceOptions{Durable: true}, notes...); err != nil {
-		return err
-	}
-	info, err := j.dir.Stat(ctx, file)
+	notes := 0
+	size, err := format.Write(ctx, j.dir, file, fsbridge.Replace, func(yield func(note) bool) {
+		next := note{Header: &header}
+		for next.Rows = range rowsOf(base, false) {
+			if notes++; !yield(next) {
+				return
+			}
+			next.Header = nil
+		}
+	})
 	if err != nil {
 		return err
 	}
-	log, err := format.Open(ctx, j.dir, file, info.Size, 0)
+	log, err := format.Open(ctx, j.dir, file, size, 0)
 	if err != nil {
 		return err
 	}
@@ -117,7 +127,8 @@ func (j *Journal) Reset(ctx context.Context, header Header, base *tree.Tree) err
 		j.log.Close()
 	}
 	j.Header, j.Base, j.rows, j.log = header, base, base.Len(), log
-	j.notes, j.durable, j.unsynced = len(notes), len(notes), tree.Set{}
+	j.notes, j.durable, j.unsynced = notes, 0, tree.Set{}
+	j.checkpointSoon() // a file that a power cut shortens is only a base that is behind
 	return nil
 }
 
@@ -137,7 +148,7 @@ func (j *Journal) Record(ctx context.Context, changes []tree.Change) error {
 		j.Base.Set(c.Path, c.Want)
 	}
 	var notes []note
-	for _, group := range record.Groups(rows) {
+	for group := range slices.Chunk(rows, record.GroupSize) {
 		notes = append(notes, note{Rows: group, Boot: j.boot})
 	}
 	j.mu.Lock()
@@ -147,10 +158,14 @@ func (j *Journal) Record(ctx context.Context, changes []tree.Change) error {
 	}
 	j.notes, j.rows = j.notes+len(notes), j.rows+len(rows)
 	j.awaitSync(rows)
+	j.checkpointSoon()
+	return nil
+}
+
+func (j *Journal) checkpointSoon() {
 	if j.timer == nil {
 		j.timer = time.AfterFunc(syncDelay, func() { _ = j.checkpoint(j.background) }) // the next one tries again
 	}
-	return nil
 }
 
 // wasteful reports whether the file is mostly rows that later ones replaced, and can be rewritten.
@@ -199,11 +214,14 @@ func (j *Journal) checkpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return j.log.Sync(ctx)
+	return errors.Join(j.log.Sync(ctx), j.dir.SyncDir(ctx, fsbridge.Root))
 }
 
 // syncFiles takes from paths those that it has synced.
 func (j *Journal) syncFiles(ctx context.Context, paths tree.Set) error {
+	if len(paths) == 0 {
+		return nil
+	}
 	workspace, err := j.trees.Open(ctx, j.Header.Source)
 	if err != nil {
 		return err

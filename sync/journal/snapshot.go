@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"iter"
 
 	"clawbridge/fsbridge"
 	"clawbridge/sync/internal/record"
@@ -21,12 +22,23 @@ func rowOf(p tree.Path, e *tree.Entry) row {
 	return row{Path: p, Entry: e, FromSandbox: e != nil && e.FromSandbox}
 }
 
-func rowsOf(t *tree.Tree) []row {
-	rows := make([]row, 0, t.Len())
-	for p, e := range t.Below(fsbridge.Root) {
-		rows = append(rows, rowOf(p, e))
+// rowsOf yields t in groups, each valid until the next.
+func rowsOf(t *tree.Tree, stamped bool) iter.Seq[[]row] {
+	return func(yield func([]row) bool) {
+		var rows []row
+		for p, e := range t.Below(fsbridge.Root) {
+			if len(rows) == record.GroupSize {
+				if !yield(rows) {
+					return
+				}
+				rows = rows[:0]
+			}
+			if rows = append(rows, rowOf(p, e)); stamped {
+				rows[len(rows)-1].Stamp = &e.Stamp
+			}
+		}
+		yield(rows)
 	}
-	return rows
 }
 
 func enter(t *tree.Tree, rows []row) {
@@ -47,22 +59,15 @@ const indexFormat record.Format[[]row] = "index 1"
 
 // SaveIndex stores a scanned tree with its stamps. It is only a cache, so it is not synced.
 func SaveIndex(ctx context.Context, dir fsbridge.FS, p tree.Path, t *tree.Tree) error {
-	rows := rowsOf(t)
-	for i := range rows {
-		rows[i].Stamp = &rows[i].Entry.Stamp
-	}
-	return indexFormat.Write(ctx, dir, p, fsbridge.ReplaceOptions{}, record.Groups(rows)...)
+	_, err := indexFormat.Write(ctx, dir, p, fsbridge.Replace, rowsOf(t, true))
+	return err
 }
 
 // LoadIndex returns what SaveIndex stored, or an empty tree.
 func LoadIndex(ctx context.Context, dir fsbridge.FS, p tree.Path) (*tree.Tree, error) {
-	groups, _, err := indexFormat.Read(ctx, dir, p)
-	if err != nil && !fsbridge.IsAbsent(err) {
-		return nil, err
-	}
 	t := &tree.Tree{}
-	for _, rows := range groups {
-		enter(t, rows)
+	if _, err := indexFormat.Read(ctx, dir, p, func(rows []row) { enter(t, rows) }); err != nil && !fsbridge.IsAbsent(err) {
+		return nil, err
 	}
 	return t, nil
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"clawbridge/fsbridge"
@@ -260,7 +259,12 @@ func (s sender) send(ctx context.Context, stream *wire.Stream, changes []tree.Ch
 
 // sign asks what the sandbox already holds of the large items.
 func (s sender) sign(ctx context.Context, items []transfer.Item) error {
-	large := slices.DeleteFunc(slices.Clone(items), func(item transfer.Item) bool { return !item.WorthSigning() })
+	var large []transfer.Item
+	for _, item := range items {
+		if item.WorthSigning() {
+			large = append(large, item)
+		}
+	}
 	if len(large) == 0 {
 		return nil
 	}

@@ -206,7 +206,7 @@ const (
 )
 
 func loadTold(ctx context.Context, dir fsbridge.FS) (tree.Set, error) {
-	groups, _, err := toldFormat.Read(ctx, dir, toldFile)
+	groups, err := toldFormat.ReadAll(ctx, dir, toldFile)
 	if fsbridge.IsAbsent(err) {
 		err = nil
 	}
@@ -233,5 +233,6 @@ func (m *Mirror) tell() error {
 	}
 	paths := slices.Collect(maps.Keys(m.skipped))
 	m.told = tree.SetOf(paths...)
-	return toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.ReplaceOptions{}, record.Groups(paths)...)
+	_, err := toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.Replace, slices.Chunk(paths, record.GroupSize))
+	return err
 }

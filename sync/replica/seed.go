@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"clawbridge/fsbridge"
@@ -137,6 +138,8 @@ func (s *server) seed(ctx context.Context, request SeedRequest, stream *wire.Str
 		if found, err = s.inspect(ctx, request); err == nil && !found.whole() {
 			if err = s.build(ctx, request, found, stream); err == nil {
 				found, err = s.inspect(ctx, request)
+				// The host need not wait: there is no work to lose yet.
+				defer s.persist(context.WithoutCancel(ctx), request.Place) //nolint:errcheck // the kernel writes it soon anyway
 			}
 		}
 	}
@@ -218,6 +221,9 @@ func (s *server) prepare(ctx context.Context, request SeedRequest, found finding
 			t.marker.Own = append(t.marker.Own, p)
 		}
 		err = t.marker.write(ctx, t.state.dir, t.state.path, fsbridge.Replace)
+		if err == nil && len(t.marker.Own) > 0 {
+			err = s.persist(ctx, request.Place)
+		}
 	}
 	return trees, err
 }
@@ -283,18 +289,17 @@ func (t *site) receive(ctx context.Context, part int, listed *tree.Tree, stream 
 		return nil, err
 	}
 	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
-	placed := slices.Clone(changes)
-	for i := range placed {
-		placed[i].Path = at.path.Join(placed[i].Path)
+	for i := range changes {
+		changes[i].Path = at.path.Join(changes[i].Path)
 	}
 	applier := apply.Applier{FS: at.dir, Workers: t.workers, Known: &tree.Tree{}, Unpublished: true}
 	if t.publish == nil {
 		applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
 	}
-	results, outcomes, err := receive(ctx, stream, applier, placed)
+	results, outcomes, err := receive(ctx, stream, applier, changes)
 	for i, result := range results {
 		if result.Err == nil {
-			listed.Set(changes[i].Path, result.Entry)
+			listed.Set(tree.Path(strings.TrimPrefix(string(changes[i].Path[len(at.path):]), "/")), result.Entry)
 		}
 	}
 	return outcomes, err

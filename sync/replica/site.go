@@ -39,7 +39,7 @@ func (s *server) readMarker(ctx context.Context, place Place) (*marker, error) {
 	state, err := s.trees.Open(ctx, place.State)
 	if err == nil {
 		defer state.Close()
-		records, _, err = markerFormat.Read(ctx, state, markerFile)
+		records, err = markerFormat.ReadAll(ctx, state, markerFile)
 	}
 	if fsbridge.IsAbsent(err) || err == nil && len(records) == 0 {
 		return nil, nil
@@ -54,10 +54,33 @@ func (s *server) readMarker(ctx context.Context, place Place) (*marker, error) {
 
 func (m marker) write(ctx context.Context, dir fsbridge.FS, state tree.Path, how fsbridge.RenameMode) error {
 	records := []marker{{ID: m.ID, Created: m.Created}}
-	for _, own := range record.Groups(m.Own) {
+	for own := range slices.Chunk(m.Own, record.GroupSize) {
 		records = append(records, marker{Own: own})
 	}
-	return markerFormat.Write(ctx, dir, state.Join(markerFile), fsbridge.ReplaceOptions{How: how, Durable: true}, records...)
+	_, err := markerFormat.Write(ctx, dir, state.Join(markerFile), how, slices.Values(records))
+	return err
+}
+
+// persist puts the marker, and Root's name, on the disk.
+func (s *server) persist(ctx context.Context, place Place) error {
+	state, err := s.trees.Open(ctx, place.State)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	file, err := state.Open(ctx, markerFile, fsbridge.Read, 0)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(ctx), file.Close(), state.SyncDir(ctx, fsbridge.Root)); err != nil || place.Root == "" {
+		return err
+	}
+	parent, err := s.trees.Open(ctx, path.Dir(place.Root))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return parent.SyncDir(ctx, fsbridge.Root)
 }
 
 // openMade opens dir, and first makes it and its parents if need be.
@@ -196,7 +219,6 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 		for _, other := range stagings(ctx, parent, root, me) {
 			_ = fsbridge.RemoveAll(ctx, parent, other) // its writer removes it too
 		}
-		_ = parent.SyncDir(ctx, fsbridge.Root) // a rename that is lost is made again
 		return nil
 	}
 	return nil

@@ -37,6 +37,7 @@ func (i Item) Weight() int { return len(i.Path) + len(i.Signature[0]) + len(i.Si
 
 // ItemsOf lists the contents that changes need, in their order.
 func ItemsOf(changes []tree.Change) (items []Item, bytes int64) {
+	items = make([]Item, 0, len(changes))
 	for _, c := range changes {
 		if c.NeedsContent() {
 			items, bytes = append(items, ItemOf(c)), bytes+c.Want.Size

@@ -57,6 +57,8 @@ const (
 type Entry struct {
 	_    struct{} `cbor:",toarray"`
 	Kind Kind
+	// FromSandbox, on the host, marks a version that the sandbox wrote.
+	FromSandbox bool `cbor:"-"`
 	// SetID means that a file has a setuid or setgid bit, which is never copied.
 	SetID   bool
 	Mode    fs.FileMode // permission bits; none on a link
@@ -65,10 +67,8 @@ type Entry struct {
 	Hash    Hash
 	Target  string // of a Link; for Other, the reason
 
-	// The rest is known to one side only.
+	// Stamp is known to one side only.
 	Stamp Stamp `cbor:"-"`
-	// FromSandbox marks a version that the sandbox wrote.
-	FromSandbox bool `cbor:"-"`
 }
 
 // A Stamp, with the size and the modification time, tells that a file need not be read again.

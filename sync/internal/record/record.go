@@ -5,13 +5,15 @@
 package record
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"slices"
+	"io"
+	"iter"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
@@ -19,8 +21,8 @@ import (
 )
 
 const (
-	frameHeader  = 8
-	maxFileBytes = 2 << 30
+	frameHeader = 8
+	bufferBytes = 256 << 10
 )
 
 // ErrFormat means that a file is of another kind or version. Such a file is never written to.
@@ -32,65 +34,92 @@ type Format[T any] string
 // Heading is the first line of a file in this format.
 func (f Format[T]) Heading() []byte { return []byte("clawbridge " + f + "\n") }
 
-// Read returns the file's values, and the number of bytes that hold them.
-func (f Format[T]) Read(ctx context.Context, dir fsbridge.FS, p fsbridge.Path) ([]T, int64, error) {
-	data, err := fsbridge.ReadFile(ctx, dir, p, maxFileBytes)
+// Read gives each of the file's values to use, and returns the number of bytes that hold them.
+func (f Format[T]) Read(ctx context.Context, dir fsbridge.FS, p fsbridge.Path, use func(T)) (int64, error) {
+	file, err := dir.Open(ctx, p, fsbridge.Read, 0)
 	if err != nil {
-		return nil, 0, err
+		return 0, err
 	}
-	rest, ok := bytes.CutPrefix(data, f.Heading())
-	if !ok {
-		// A power cut can leave the start of the heading, or zeros, of a file that was never synced.
-		if bytes.HasPrefix(f.Heading(), bytes.TrimRight(data, "\x00")) {
-			return nil, 0, nil
-		}
-		return nil, 0, fault.WithFix(ErrFormat.Errorf("%s is not in the format %q", p, string(f)),
-			"use the version of Clawbridge that wrote it")
+	defer file.Close()
+	in := bufio.NewReaderSize(fsbridge.NewReader(ctx, file, 0), bufferBytes)
+	heading := f.Heading()
+	start, err := in.Peek(len(heading))
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return 0, err
+	case bytes.Equal(start, heading):
+	case bytes.HasPrefix(heading, bytes.TrimRight(start, "\x00")):
+		return 0, nil // a power cut left this of a file that was never synced
+	default:
+		return 0, fault.WithFix(ErrFormat.Errorf("the file %q is not in the format %q", p, string(f)), "use the version of Clawbridge that wrote it")
 	}
-	var values []T
-	for len(rest) >= frameHeader {
-		size, sum := int(binary.BigEndian.Uint32(rest)), binary.BigEndian.Uint32(rest[4:])
-		body := rest[frameHeader:]
-		if size == 0 || size > len(body) || crc32.ChecksumIEEE(body[:size]) != sum {
-			break
+	_, _ = in.Discard(len(heading)) // it is buffered
+	for whole := int64(len(heading)); ; {
+		body, err := readFrame(in)
+		if body == nil {
+			return whole, err
 		}
 		var value T
-		if err := wire.Unmarshal(body[:size], &value); err != nil {
-			return nil, 0, fmt.Errorf("read %s: %w", p, err)
+		if err := wire.Unmarshal(body, &value); err != nil {
+			return 0, fmt.Errorf("read %s: %w", p, err)
 		}
-		values, rest = append(values, value), body[size:]
+		use(value)
+		whole += int64(frameHeader + len(body))
 	}
-	return values, int64(len(data) - len(rest)), nil
 }
 
-// Write replaces the file atomically.
-func (f Format[T]) Write(ctx context.Context, dir fsbridge.FS, p fsbridge.Path, options fsbridge.ReplaceOptions, values ...T) error {
-	data, err := frames(f.Heading(), values)
+// readFrame returns nil at the end, and for a frame that is not whole.
+func readFrame(in io.Reader) ([]byte, error) {
+	var header [frameHeader]byte
+	var body []byte
+	_, err := io.ReadFull(in, header[:])
+	if size := binary.BigEndian.Uint32(header[:]); err == nil && size > 0 && size <= wire.MaxMessageBytes {
+		body = make([]byte, size)
+		_, err = io.ReadFull(in, body)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, nil
+	} else if err != nil || crc32.ChecksumIEEE(body) != binary.BigEndian.Uint32(header[4:]) {
+		return nil, err
+	}
+	return body, nil
+}
+
+// ReadAll returns the file's values.
+func (f Format[T]) ReadAll(ctx context.Context, dir fsbridge.FS, p fsbridge.Path) (values []T, err error) {
+	_, err = f.Read(ctx, dir, p, func(value T) { values = append(values, value) })
+	return values, err
+}
+
+// Write puts a whole file at p atomically, without syncing it, and returns its size.
+func (f Format[T]) Write(ctx context.Context, dir fsbridge.FS, p fsbridge.Path, how fsbridge.RenameMode, values iter.Seq[T]) (int64, error) {
+	temp, err := fsbridge.CreateTemp(ctx, dir, p, 0o600)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	options.Perm = 0o600
-	return fsbridge.ReplaceFile(ctx, dir, p, bytes.NewReader(data), options)
-}
-
-func frames[T any](data []byte, values []T) ([]byte, error) {
-	for _, value := range values {
-		body, err := wire.Marshal(value)
-		if err != nil {
-			return nil, err
+	defer temp.Discard(ctx)
+	log := &Log[T]{File: temp, pending: f.Heading()}
+	for value := range values {
+		if err := log.add(value); err != nil {
+			return 0, err
 		}
-		data = binary.BigEndian.AppendUint32(data, uint32(len(body)))
-		data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(body))
-		data = append(data, body...)
+		if len(log.pending) >= bufferBytes {
+			if err := log.Append(ctx); err != nil {
+				return 0, err
+			}
+		}
 	}
-	return data, nil
+	if err := log.Append(ctx); err != nil {
+		return 0, err
+	}
+	return log.size, temp.Commit(ctx, how)
 }
 
 // A Log is a file that is open for appending.
 type Log[T any] struct {
 	fsbridge.File
-	format Format[T]
-	size   int64
+	size    int64
+	pending []byte // not written yet
 }
 
 // Open continues the file behind its first size bytes, as [Format.Read] counted them. With a size
@@ -103,25 +132,37 @@ func (f Format[T]) Open(ctx context.Context, dir fsbridge.FS, p fsbridge.Path, s
 	if err := file.SetAttr(ctx, fsbridge.Attr{Size: &size}); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &Log[T]{file, f, size}, nil
+	log := &Log[T]{File: file, size: size}
+	if size == 0 {
+		log.pending = f.Heading()
+	}
+	return log, nil
 }
 
-// Append adds values with one write.
-func (l *Log[T]) Append(ctx context.Context, values ...T) error {
-	var heading []byte
-	if l.size == 0 {
-		heading = l.format.Heading()
-	}
-	data, err := frames(heading, values)
+func (l *Log[T]) add(value T) error {
+	body, err := wire.Marshal(value)
 	if err != nil {
 		return err
 	}
-	if err := l.WriteAt(ctx, data, l.size); err != nil {
-		return err
-	}
-	l.size += int64(len(data))
+	l.pending = binary.BigEndian.AppendUint32(l.pending, uint32(len(body)))
+	l.pending = binary.BigEndian.AppendUint32(l.pending, crc32.ChecksumIEEE(body))
+	l.pending = append(l.pending, body...)
 	return nil
 }
 
-// Groups cuts rows that each hold a few paths into values that stay within a message's limits.
-func Groups[T any](rows []T) [][]T { return slices.Collect(slices.Chunk(rows, 500)) }
+// Append adds values with one write. If that fails, the next one writes them too.
+func (l *Log[T]) Append(ctx context.Context, values ...T) error {
+	for _, value := range values {
+		if err := l.add(value); err != nil {
+			return err
+		}
+	}
+	if err := l.WriteAt(ctx, l.pending, l.size); err != nil {
+		return err
+	}
+	l.size, l.pending = l.size+int64(len(l.pending)), nil
+	return nil
+}
+
+// GroupSize is how many rows, of a few paths each, make a value that stays within a message's limits.
+const GroupSize = 500
