@@ -34,7 +34,7 @@ const (
 )
 
 var (
-	errStale     = ErrStale.Errorf("it keeps changing")
+	errStale     = ErrStale.Errorf("it keeps changing, or something ignored is in its place")
 	errContent   = ErrContent.Errorf("it changed while it was being copied")
 	errCollision = ErrCollision.Errorf("the file system cannot tell its name from another in that directory")
 	errNotEmpty  = ErrNotEmpty.Errorf("the directory holds files that are not mirrored")
@@ -53,6 +53,8 @@ type Applier struct {
 	// Aside, unless nil, makes a write win over whatever is in its way. That moves to the path
 	// returned, or is dropped if that is "". The attempt counts the names that were taken.
 	Aside func(c tree.Change, attempt int) tree.Path
+	// Owner, if it has a UID and a GID, is given all that is made.
+	Owner fsbridge.Attr
 	// Unpublished means that nobody looks yet, so a new file is written under its own name.
 	Unpublished bool
 }
@@ -108,6 +110,11 @@ func (a Applier) Apply(ctx context.Context, changes []tree.Change, contents Cont
 		}
 	}
 	return results, err
+}
+
+// attributes returns what a new entry gets, but for its mode.
+func (b *batch) attributes(want *tree.Entry) fsbridge.Attr {
+	return fsbridge.Attr{UID: b.Owner.UID, GID: b.Owner.GID, ModTime: &want.ModTime}
 }
 
 func (b *batch) where(wanted func(*job) bool) []*job {

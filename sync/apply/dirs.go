@@ -108,11 +108,11 @@ func (b *batch) finishDir(j *job) error {
 		return errStale
 	}
 	var attr fsbridge.Attr
+	if !j.Was.Is(tree.Dir) {
+		attr = b.attributes(j.Want)
+	}
 	if info.Mode.Perm() != j.Want.Mode {
 		attr.Mode = new(info.Mode&(fs.ModeSetgid|fs.ModeSticky) | j.Want.Mode)
-	}
-	if !j.Was.Is(tree.Dir) {
-		attr.ModTime = &j.Want.ModTime
 	}
 	j.Entry = scan.Written(j.Want, info)
 	if err := b.FS.SetAttr(b.ctx, j.Path, attr); attr.Mode != nil {

@@ -99,7 +99,7 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF ends a file
+	if err != nil && err != io.EOF { // only a bare EOF ends a file
 		r.err = err
 	}
 	return n, err
@@ -133,7 +133,7 @@ func (b *batch) writeLink(j *job) error {
 	if err := b.FS.Symlink(b.ctx, j.Want.Target, temp); err != nil {
 		return err
 	}
-	_ = b.FS.SetAttr(b.ctx, temp, fsbridge.Attr{ModTime: &j.Want.ModTime}) // not every tree can, on a link
+	_ = b.FS.SetAttr(b.ctx, temp, b.attributes(j.Want)) // not every tree can, on a link
 	return b.place(j, temp)
 }
 
@@ -188,7 +188,9 @@ func (b *batch) create(p tree.Path, want *tree.Entry, content io.Reader, keepCut
 	source := &watchedReader{Reader: content}
 	err = scan.CopyChecked(fsbridge.NewWriter(b.ctx, file, 0), source, want, errContent)
 	if err == nil {
-		err = file.SetAttr(b.ctx, fsbridge.Attr{Mode: &want.Mode, ModTime: &want.ModTime})
+		attr := b.attributes(want)
+		attr.Mode = &want.Mode
+		err = file.SetAttr(b.ctx, attr)
 	}
 	if err == nil && b.Unpublished {
 		info, err = file.Stat(b.ctx)

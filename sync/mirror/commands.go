@@ -26,9 +26,9 @@ func (m *Mirror) compared(ctx context.Context, user User, work func() error) err
 	})
 }
 
-// leave lets go of both sides in remote mode, where nothing is kept up between commands.
+// leave lets go of both sides unless they are being mirrored.
 func (m *Mirror) leave() {
-	if !m.TwoWay {
+	if !m.TwoWay || m.prepared.Load() == nil {
 		m.dropFeed()
 		m.dropLocal()
 	}
@@ -100,12 +100,28 @@ func (m *Mirror) check(s selection) error {
 	return nil
 }
 
-// checkNotWiped keeps a whole copy from an emptied side from deleting everything on the other.
+// checkNotWiped keeps a whole copy from a side that has lost most of its files, as to a cleaner of
+// /tmp, from deleting them on the other side too.
 func (m *Mirror) checkNotWiped(s selection, from *tree.Tree, side string) error {
-	if len(s) > 0 || from.Len() > 0 || m.journal.Base.Len() == 0 {
+	if len(s) > 0 {
 		return nil
 	}
-	return fault.WithFix(fmt.Errorf("the %s's workspace is empty, so this would delete every file on the other side", side), "if you mean that, name the path `.`")
+	present, files, lost := map[tree.Hash]bool{}, 0, 0
+	for _, e := range from.Below(fsbridge.Root) {
+		present[e.Hash] = true
+	}
+	for p, e := range m.journal.Base.Below(fsbridge.Root) {
+		if _, inGit := tree.GitDirOf(p); e.Kind == tree.File && !inGit {
+			if files++; from.Get(p) == nil && !present[e.Hash] {
+				lost++
+			}
+		}
+	}
+	if lost == 0 || from.Len() > 0 && (lost < massDeletion || 2*lost < files) {
+		return nil
+	}
+	return fault.WithFix(fmt.Errorf("the %s has lost %d of its %s, and this would delete them on the other side too", side, lost, count(files, "file")),
+		"if you mean that, name the path `.`; or name only the paths that you want")
 }
 
 // Pull brings home the sandbox's changes to paths, or to all. Where the host has changed a file too,

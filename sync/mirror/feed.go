@@ -102,7 +102,7 @@ func (m *Mirror) connect(ctx context.Context, mayCreate bool) error {
 	if err == nil {
 		f := m.feed
 		f.own, f.asked, f.outdated = own, m.journal.Base.Digest(), false
-		m.order(replica.Order{Open: &replica.Opening{Rules: m.local.rules, Base: f.asked}}, nil)
+		m.order(replica.Order{Open: &replica.Opening{Rules: m.local.rules, Base: f.asked, MaxFileBytes: m.largestFile()}}, nil)
 		err = m.awaitAnswer(ctx)
 	}
 	if err == nil && m.feed.outdated {
@@ -117,6 +117,19 @@ func (m *Mirror) connect(ctx context.Context, mayCreate bool) error {
 		return nil
 	}
 	return m.distrustAbsence()
+}
+
+// largestFile returns a size beyond which a file is neither on the host nor could come there.
+func (m *Mirror) largestFile() int64 {
+	space, err := m.local.FS.Space(m.ctx)
+	if err != nil || space.Blocks == 0 {
+		return 0
+	}
+	largest := max(int64(space.AvailableBlocks)*int64(space.BlockSize), 1<<30)
+	for _, e := range m.local.Tree.Below(fsbridge.Root) {
+		largest = max(largest, e.Size)
+	}
+	return largest
 }
 
 // checkSource keeps two workspaces that share a sandbox from being merged through it.
@@ -171,7 +184,7 @@ func (m *Mirror) await(ctx context.Context, done func() bool) error {
 }
 
 // absorbReady takes in the reports that have arrived, and says whether there were any.
-func (m *Mirror) absorbReady() (any bool, err error) {
+func (m *Mirror) absorbReady() (arrived bool, err error) {
 	for range 64 { // a sandbox that never stops talking must not keep the lock
 		if m.feed == nil {
 			break
@@ -181,12 +194,12 @@ func (m *Mirror) absorbReady() (any bool, err error) {
 			if err := m.absorb(report); err != nil {
 				return true, err
 			}
-			any = true
+			arrived = true
 		default:
-			return any, nil
+			return arrived, nil
 		}
 	}
-	return any, nil
+	return arrived, nil
 }
 
 // absorb takes in one report, where nil is the end of the feed.
@@ -250,10 +263,14 @@ func (m *Mirror) believeOpening(report *replica.Report) error {
 	if report.Digest == nil {
 		return errors.New("the sandbox did not describe its workspace")
 	}
-	f.remote = &tree.Tree{}
-	for p, e := range m.journal.Base.Below(fsbridge.Root) {
-		if f.asked.Agrees(report.Digest, p) {
-			f.remote.Set(p, e)
+	f.remote = m.journal.Base.Clone()
+	listed := tree.Set{}
+	for _, u := range report.Updates {
+		listed.Add(u.Path)
+	}
+	for p := range m.journal.Base.Below(fsbridge.Root) {
+		if !f.asked.Agrees(report.Digest, p) && !listed.Has(p) {
+			f.remote.Set(p, nil)
 		}
 	}
 	f.asked, f.paused, f.blind, f.call = nil, report.Paused, report.Blind, 0
@@ -269,7 +286,7 @@ func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
 			return errors.New("the sandbox answered a change that was not sent")
 		}
 		c := flight[o.Index]
-		if failures[o.Index] = o.Err.Err(); tree.Conflict.Made(o.Aside, c.Path) {
+		if failures[o.Index] = o.Err.Err(); m.TwoWay && tree.Conflict.Made(o.Aside, c.Path) {
 			m.notice(fmt.Sprintf("conflict on %s: the host's version stays, and the sandbox's is kept as %s; `sync resolve` settles it", c.Path, o.Aside.Base()))
 		}
 	}

@@ -32,11 +32,12 @@ func git(ctx context.Context, dir string, input io.Reader, args ...string) (stri
 // obeyedByGit returns the absolute paths that git's settings for dir name as hooks or as further
 // settings. Where there is no git, or no such setting, there are none.
 func obeyedByGit(ctx context.Context, dir string) (paths []string) {
-	out, _ := git(ctx, dir, nil, "config", "--null", "--show-origin", "--type=path", "--get-regexp", `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$`)
+	const anyOwner = "safe.directory=*" // reading settings runs nothing, and their owner's git obeys them
+	out, _ := git(ctx, dir, nil, "-c", anyOwner, "config", "--null", "--show-origin", "--type=path", "--get-regexp", `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$`)
 	if out == "" {
 		return nil
 	}
-	top, _ := git(ctx, dir, nil, "rev-parse", "--show-toplevel")
+	top, _ := git(ctx, dir, nil, "-c", anyOwner, "rev-parse", "--show-toplevel")
 	if top = strings.TrimSuffix(top, "\n"); top == "" {
 		top = dir
 	}

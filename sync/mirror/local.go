@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -11,6 +12,7 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
+	"clawbridge/sync/apply"
 	"clawbridge/sync/gitdir"
 	"clawbridge/sync/ignore"
 	"clawbridge/sync/journal"
@@ -38,6 +40,15 @@ type local struct {
 
 func (l *local) ignores(p tree.Path, isDir bool) bool {
 	return l.filter.Ignores(p, isDir) || gitdir.Private(p, isDir)
+}
+
+// applier leaves the workspace its owner's, also when root runs the mirror.
+func (l *local) applier() apply.Applier {
+	applier := apply.Applier{FS: l.FS, Workers: l.Workers, Known: l.Tree}
+	if root := l.Root(); os.Geteuid() == 0 && root.UID != 0 {
+		applier.Owner = fsbridge.Attr{UID: &root.UID, GID: &root.GID}
+	}
+	return applier
 }
 
 // scanSource reads source's rules and scans it. It uses nothing that the lock guards but the settings.

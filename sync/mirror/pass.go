@@ -161,7 +161,7 @@ func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply
 	results := make([]apply.Result, len(going))
 	contents, end, err := supply(going)
 	if err == nil {
-		results, err = apply.Applier{FS: l.FS, Workers: l.Workers, Known: l.Tree}.Apply(m.ctx, going, contents)
+		results, err = l.applier().Apply(m.ctx, going, contents)
 		end()
 	} else {
 		for i := range results {

@@ -11,9 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"clawbridge/integration/need"
 	"clawbridge/sync/history"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/mirror"
+	"clawbridge/sync/tree"
 )
 
 // M7.
@@ -284,4 +286,39 @@ func TestHistoryKeepsTheHostsVersionsAndLetsTheSandboxsGo(t *testing.T) {
 	w.expect("the host's version", w.turn("cat f"), "host")
 	w.check(history.New(dir).Prune(w.ctx, time.Now().Add(history.MaxAge+time.Hour)))
 	w.expect("the history after seven days", w.sh(w.dir, "ls host/history"), "")
+}
+
+func TestHugeSparseFileIsSkippedUnread(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.turn("touch huge small")
+	w.check(w.tryTurn(func() { w.check(os.Truncate(w.there+"/huge", tree.MaxFileBytes)) }))
+	w.expect("what is skipped", w.skipped(), "huge")
+}
+
+func TestRootLeavesTheWorkspaceItsOwners(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	w := newWorld(t)
+	w.sh(w.here, "touch old; chown -R 1234:5678 .")
+	w.turn("echo 1 > old; mkdir d; touch d/new; ln -s old link")
+	w.expect("what is somebody else's", w.sh(w.here, "find . ! -user 1234 -o ! -group 5678"), "")
+}
+
+func TestPullRefusesAMassDeletionUnlessItIsNamed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.settings.TwoWay = false
+	w.sh(w.here, "mkdir d; for i in $(seq 30); do echo $i > d/$i; done; touch stays")
+	w.check(w.start())
+	w.sh(w.there, "mv d moved")
+	_, err := w.mirror.Pull(w.ctx, w, nil)
+	w.check(err)
+	w.sh(w.there, "rm -r moved")
+	if _, err := w.mirror.Pull(w.ctx, w, nil); err == nil || !strings.Contains(err.Error(), "lost 30 of its 31 files") {
+		t.Fatal(err)
+	}
+	_, err = w.mirror.Pull(w.ctx, w, []tree.Path{""})
+	w.check(err)
+	w.expectSame()
 }

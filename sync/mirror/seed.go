@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"sync"
 
-	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/sync/apply"
@@ -146,14 +145,12 @@ func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, dirs [
 		own = nil
 	}
 	// The base is written first, or a crash could leave a whole sandbox without one.
-	base := &tree.Tree{}
 	var recording sync.WaitGroup
 	var recorded error
 	recording.Go(func() {
-		for p, e := range m.local.Tree.Below(fsbridge.Root) {
-			if e.Kind != tree.Other {
-				base.Set(p, e)
-			}
+		base := m.local.Tree.Clone()
+		for _, skip := range parts[0].plan.Skipped {
+			base.Set(skip.Path, nil)
 		}
 		recorded = m.journal.Reset(ctx, journal.Header{Sandbox: id, Source: m.Workspace.Dir}, base)
 	})

@@ -3,6 +3,7 @@ package mirror
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"clawbridge/fsbridge"
@@ -191,6 +192,7 @@ func (m *Mirror) background() {
 			told := len(m.notices)
 			err := m.tend(looked)
 			if !m.watching.Load() || !m.TwoWay {
+				m.trouble = nil
 				return nil
 			}
 			if m.trouble = err; err != nil && looked || len(m.notices) > told {
@@ -212,12 +214,14 @@ func (m *Mirror) background() {
 	}
 }
 
+var errUnprepared = errors.New("the sandbox cannot be reached")
+
 func (m *Mirror) tend(looked bool) error {
 	news, err := m.absorbReady()
 	watched, f := m.watching.Load(), m.feed
 	switch {
 	case m.prepared.Load() == nil:
-		return nil
+		return cmp.Or(m.trouble, errUnprepared)
 	case !m.TwoWay:
 		m.leave()
 	case f == nil && (!watched || !looked && m.trouble != nil):

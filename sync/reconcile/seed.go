@@ -10,6 +10,7 @@ import (
 func Seed(local, remote *tree.Tree, own tree.Set) Plan {
 	r := &planner{State: State{Local: local, Remote: remote, Own: own}}
 	r.Roots = []tree.Path{fsbridge.Root}
+	r.ToRemote = make([]tree.Change, 0, local.Len())
 	r.overwrite(fsbridge.Root)
 	return r.Plan
 }

@@ -134,7 +134,9 @@ func (f *feed) open(opening *Opening, report *Report) error {
 	if marker != nil {
 		f.own = tree.SetOf(marker.Own...)
 	}
-	f.index, err = scan.Open(f.ctx, f.trees, f.Place.Workspace, scan.Options{Ignores: opening.Rules.Compile().Ignores, Known: known, Watch: f.Lasting})
+	f.index, err = scan.Open(f.ctx, f.trees, f.Place.Workspace, scan.Options{
+		Ignores: opening.Rules.Compile().Ignores, Known: known, Watch: f.Lasting, MaxRead: opening.MaxFileBytes,
+	})
 	if err != nil {
 		return err
 	}

@@ -100,6 +100,8 @@ type Order struct {
 type Opening struct {
 	Rules ignore.Rules
 	Base  *tree.Digest
+	// MaxFileBytes, unless 0, spares reading a file that the host has no room for.
+	MaxFileBytes int64
 }
 
 // A Report is the sandbox's news, in a header and two lists.

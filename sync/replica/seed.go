@@ -238,6 +238,7 @@ func (s *server) unmark(ctx context.Context, place Place, m marker) error {
 }
 
 func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree, stream *wire.Stream) error {
+	stream.Widen()
 	var state SeedState
 	for _, part := range t.parts {
 		state.Dirs = append(state.Dirs, part.name)

@@ -110,3 +110,44 @@ func (l login) checkToLink(ctx context.Context, top fsbridge.FS, dir string) (st
 	}
 	return "", nil
 }
+
+// checkRoot reports whether Root exists, and fails unless it is the login's alone.
+func (s *server) checkRoot(ctx context.Context, place Place) (bool, error) {
+	parent, err := s.trees.Open(ctx, path.Dir(place.Root))
+	var info fsbridge.Info
+	name := tree.Path(path.Base(place.Root))
+	if err == nil {
+		defer parent.Close()
+		info, err = parent.Stat(ctx, name)
+	}
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		return false, nil
+	case errors.Is(err, syscall.EACCES):
+		return false, untrusted(path.Dir(place.Root), "cannot be entered by this login")
+	case err != nil:
+		return false, err
+	case !info.Mode.IsDir():
+		return false, untrusted(place.Root, "is not a directory")
+	}
+	me, err := s.whoAmI(ctx, parent, name, place.Root)
+	if err != nil {
+		return false, err
+	}
+	if err := me.checkOwn(place.Root, info); err != nil {
+		return false, err
+	}
+	// Others who can pass through Root must not be able to write further in.
+	for _, dir := range place.dirs() {
+		inside, ok := strings.CutPrefix(dir, place.Root+"/")
+		if !ok || info.Mode&0o011 == 0 {
+			continue
+		}
+		if info, err := parent.Stat(ctx, name.Join(tree.Path(inside))); err == nil {
+			if err := me.checkOwn(dir, info); err != nil {
+				return false, err
+			}
+		}
+	}
+	return true, me.checkWay(ctx, s.trees, path.Dir(place.Root))
+}

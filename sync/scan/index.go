@@ -29,6 +29,8 @@ type Options struct {
 	// Known, unless nil, is an earlier state, whose stamps save reading. The Index takes it over.
 	Known *tree.Tree
 	Watch bool
+	// MaxRead, unless 0, is the size beyond which a changed file is skipped unread.
+	MaxRead int64
 }
 
 // An Index is one directory and its state at the last refresh. It is for one goroutine at a time.
@@ -42,6 +44,7 @@ type Index struct {
 	dir     string
 	root    fsbridge.Info
 	ignores func(tree.Path, bool) bool
+	maxRead int64
 
 	watcher  fsbridge.Watcher
 	blind    error // why there is no watcher
@@ -53,7 +56,7 @@ type Index struct {
 
 // Open reads nothing yet: the first Refresh does.
 func Open(ctx context.Context, trees fsbridge.Trees, dir string, options Options) (*Index, error) {
-	x := &Index{Tree: options.Known, trees: trees, dir: dir, ignores: options.Ignores, suspects: tree.SetOf(fsbridge.Root)}
+	x := &Index{Tree: options.Known, trees: trees, dir: dir, ignores: options.Ignores, maxRead: options.MaxRead, suspects: tree.SetOf(fsbridge.Root)}
 	if x.Tree == nil {
 		x.Tree = &tree.Tree{}
 	}
@@ -111,6 +114,9 @@ func (x *Index) stopWatching(why error) {
 		x.watcher, x.blind = nil, why
 	}
 }
+
+// Root describes the directory as it was opened.
+func (x *Index) Root() fsbridge.Info { return x.root }
 
 // Blind says why the Index scans though it was asked to watch, or is nil.
 func (x *Index) Blind() error { return x.blind }

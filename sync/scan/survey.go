@@ -170,6 +170,8 @@ func (s *survey) see(p tree.Path, info fsbridge.Info, descend bool) {
 	trusted := vouches(old, info) && (old.Stamp.Trust == tree.Written || !s.suspects.Has(p))
 	if trusted {
 		e.Hash, e.Stamp.Trust = old.Hash, tree.Settled
+	} else if s.maxRead > 0 && e.Size > s.maxRead {
+		e = other("it is larger than the room on the host's disk")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -254,6 +256,7 @@ func (s *survey) commit() (changes []tree.Change) {
 		paths = append(paths, p)
 	}
 	slices.Sort(paths)
+	changes = make([]tree.Change, 0, len(paths))
 	for _, p := range paths {
 		old, e := s.Tree.Get(p), s.found[p]
 		if !s.Tree.HasDir(p.Dir()) {

@@ -28,6 +28,7 @@ type Receiver struct {
 // NewReceiver reads from stream, and from the files in dir that it has signed. With a nil dir it
 // can only skip.
 func NewReceiver(ctx context.Context, stream *wire.Stream, dir fsbridge.FS) *Receiver {
+	stream.Widen()
 	return &Receiver{ctx: ctx, stream: stream, dir: dir}
 }
 

@@ -35,6 +35,15 @@ type Tree struct {
 // Len counts the entries.
 func (t *Tree) Len() int { return t.count }
 
+// Clone returns a tree with the same entries.
+func (t *Tree) Clone() *Tree {
+	clone := &Tree{make(map[Path]map[string]*Entry, len(t.dirs)), t.count, t.weight}
+	for dir, entries := range t.dirs {
+		clone.dirs[dir] = maps.Clone(entries)
+	}
+	return clone
+}
+
 // CheckSize fails if t is over [MaxWeight].
 func (t *Tree) CheckSize() error {
 	if t.weight <= MaxWeight {
