@@ -221,7 +221,9 @@ func (m *Mirror) tell() error {
 			fresh.Add(p)
 		}
 	}
-	if len(fresh) == 0 && len(m.told) == len(m.skipped) {
+	// A path that is being tried again is not forgotten until that is over.
+	retrying := len(m.attempts) > 0 || m.feed != nil && len(m.feed.flight) > 0
+	if len(fresh) == 0 && (retrying || len(m.told) == len(m.skipped)) {
 		return nil
 	}
 	for i, p := range fresh.Sorted() {
@@ -231,8 +233,12 @@ func (m *Mirror) tell() error {
 		}
 		m.notice(fmt.Sprintf("%s is not copied: %s", p, m.skipped[p]))
 	}
-	paths := slices.Collect(maps.Keys(m.skipped))
-	m.told = tree.SetOf(paths...)
-	_, err := toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.Replace, slices.Chunk(paths, record.GroupSize))
+	if !retrying {
+		m.told = tree.Set{}
+	}
+	for p := range m.skipped {
+		m.told.Add(p)
+	}
+	_, err := toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.Replace, slices.Chunk(m.told.Sorted(), record.GroupSize))
 	return err
 }

@@ -73,14 +73,6 @@ func (r *planner) flowIn(gitDir, p tree.Path, moved []tree.Path) {
 	}
 }
 
-// replace sends local whatever the sandbox has. By Was it can tell its own refs from the host's.
-func (r *planner) replace(p tree.Path, base, local *tree.Entry) {
-	if tree.SameContent(base, local) {
-		base = nil
-	}
-	r.send(p, base, local)
-}
-
 // forget drops p from the base, and deletes only the host's refs below it.
 func (r *planner) forget(gitDir, p tree.Path) {
 	r.agree(p, nil)

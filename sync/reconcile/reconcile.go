@@ -216,12 +216,21 @@ func (r *planner) conflict(p tree.Path) {
 		r.agree(p, nil)
 		base = nil
 	}
-	r.send(p, base, local)
+	r.replace(p, base, local)
 	for below, e := range r.Local.Below(p) {
 		if e.Kind != tree.Other {
 			r.send(below, nil, e)
 		}
 	}
+}
+
+// replace sends local's content whatever the sandbox has. By Was it can tell the host's earlier
+// version from one of its own.
+func (r *planner) replace(p tree.Path, base, local *tree.Entry) {
+	if tree.SameContent(base, local) {
+		base = nil // or only the mode would be sent
+	}
+	r.send(p, base, local)
 }
 
 func (r *planner) bringHome(p tree.Path, was, want *tree.Entry) bool {

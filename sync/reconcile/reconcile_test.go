@@ -28,8 +28,8 @@ func treeOf(text string) *tree.Tree {
 	return t
 }
 
-// describe gives <p for what comes home, >p for what is sent, with - for a removal, !p for a
-// conflict and ?p for what is skipped.
+// describe gives <p for what comes home, >p for what is sent, with - for a removal and ~ for a mode,
+// !p for a conflict and ?p for what is skipped.
 func describe(plan reconcile.Plan) string {
 	var words []string
 	for i, changes := range [][]tree.Change{plan.ToLocal, plan.ToRemote} {
@@ -37,6 +37,8 @@ func describe(plan reconcile.Plan) string {
 			word := "<>"[i : i+1]
 			if c.Want == nil {
 				word += "-"
+			} else if tree.SameContent(c.Was, c.Want) {
+				word += "~"
 			}
 			words = append(words, word+string(c.Path))
 		}
@@ -59,11 +61,12 @@ func TestReconcile(t *testing.T) {
 		{"both create", "", "a=2", "a=3", ">a !a"},
 		{"an edit beats a delete", "a=1 b=1", "a=2", "b=2", "<b >a"},
 		{"content beats a mode", "a=1 b=1", "a=1x b=2", "a=2 b=1x", "<a >b"},
-		{"a mode alone", "a=1", "a=1", "a=1x", "<a"},
+		{"a mode alone", "a=1", "a=1", "a=1x", "<~a"},
 		{"a directory goes", "d/e/f=1", "d/e/f=1", "", "<-d <-d/e <-d/e/f"},
 		{"an edit revives its directory", "d/e/f=1 d/g=1", "", "d/e/f=2 d/g=1", "<d <d/e <d/e/f >-d/g"},
 		{"a directory becomes a file", "d/f=1", "d/f=1", "d=1", "<d <-d/f"},
 		{"one that was edited does not", "d/f=1 d/g=1", "d/f=2 d/g=1", "d=1", ">d >d/f >d/g !d"},
+		{"a new mode and a new directory", "d=1", "d=1x", "d/f=1", ">d !d"},
 		{"a new file and a new directory", "", "d=1", "d/f=1", ">d !d"},
 		{"what cannot be read is not deleted", "d/f=1 e/f=1", "d=! e/f=1", "d/f=1 e=!", "?d ?e"},
 		{"what stays keeps its directory", "d/guarded=1 d/f=1", "d/guarded=1 d/f=1", "", "<-d/f ?d/guarded"},
