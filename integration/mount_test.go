@@ -116,6 +116,17 @@ func TestMountInOtherModes(t *testing.T) {
 	}
 }
 
+func TestMountAWorkspaceThatOpenClawMade(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	e.Write("stale", "")
+	e.WriteFile(seedRoot(e)+"/workspace/work", "the agent's\n")
+	e.Succeed(e.Program("chown", "-R", fmt.Sprint(e.Server.UID), e.Server.WorkspaceRoot))
+	m := mountAt(e)
+	m.expect(m.inside("echo mine >>work; ls -A"), "work")
+	m.expect(e.Sh("cat work"), "the agent's\nmine")
+}
+
 func TestMountWritesComeHomeWithSync(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH, harness.Far, harness.Mode("mirror"))

@@ -27,8 +27,11 @@ func TestDeadLink(t *testing.T) {
 	_, err := log.WriteString("while down\n")
 	r.check(err)
 	r.fails(log.Sync(), syscall.ETIMEDOUT)
-	_, err = os.OpenFile(r.in("index.lock"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	r.fails(err, syscall.ETIMEDOUT)
+	r.shIn(r.box, "touch theirs.lock")
+	for _, lock := range []string{"index.lock", "theirs.lock"} {
+		_, err = os.OpenFile(r.in(lock), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+		r.fails(err, syscall.ETIMEDOUT)
+	}
 	r.link.Cut()
 	r.link.Resume()
 
@@ -37,8 +40,9 @@ func TestDeadLink(t *testing.T) {
 	_, err = reader.ReadAt(tail, 588888)
 	r.check(err)
 	r.equal(string(tail), "100000\n")
-	// The lock that its maker was refused must not stay behind.
-	r.eventually("the lock is gone", func() bool { return r.run("cat log; ls") == "old\nwhile down\nbig\nlog" })
+	// A lock that its maker was refused must not stay behind, and the sandbox's must.
+	r.equal(r.run("cat log; ls"), "old\nwhile down\nbig\nlog\ntheirs.lock")
+	r.equal(r.sh("ls"), "big\nlog\ntheirs.lock")
 }
 
 // F1: nobody has to sit out the wait.

@@ -48,6 +48,8 @@ type Op struct {
 	Inode uint64 `cbor:"13,keyasint,omitempty"`
 	// Deleted means that the user has removed the file's last name, so a failure loses nothing.
 	Deleted bool `cbor:"14,keyasint,omitempty"`
+	// Undoes is the op that made what this one removes. If that op failed, this one is left out.
+	Undoes uint64 `cbor:"15,keyasint,omitempty"`
 
 	Data []byte `cbor:"-"` // travels as the body of the op's record
 }

@@ -87,6 +87,11 @@ func joinWrites(ops []*protocol.Op) (*protocol.Op, []*protocol.Op) {
 }
 
 func (s *session) blocked(op *protocol.Op) error {
+	if op.Undoes != 0 {
+		if later := s.ledger.refusalsAfter(op.Undoes - 1); len(later) > 0 && later[0].From <= op.Undoes {
+			return syscall.ECANCELED
+		}
+	}
 	if len(s.broken) == 0 || !op.Kind.Changes() {
 		return nil
 	}

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"errors"
 	"io/fs"
 	"syscall"
 	"time"
@@ -45,6 +46,11 @@ func (v *View) claim(c Caller, at name, n *node, request protocol.Op) (Entry, er
 	v.attach(at, n)
 	if !v.fresh(at.dir) || v.doubtful(at.dir) {
 		if err := v.await(c, o); err != nil {
+			// Nobody would ever release a lock that its maker believes it did not get.
+			if o.abandoned && at.node() == n {
+				_, undoErr := v.remove(at, o.Op.Seq)
+				err = errors.Join(err, undoErr)
+			}
 			return Entry{}, err
 		}
 	}
@@ -150,7 +156,7 @@ func (v *View) Remove(c Caller, dirID uint64, text string, wantDir bool) error {
 	if err != nil {
 		return err
 	}
-	o, err := v.remove(at)
+	o, err := v.remove(at, 0)
 	if err != nil {
 		return err
 	}
@@ -181,12 +187,12 @@ func (v *View) removable(c Caller, at name, wantDir bool) (certain bool, err err
 	return listErr == nil && n.dir.watched && n.info.Device == at.dir.info.Device, nil
 }
 
-func (v *View) remove(at name) (*op, error) {
+func (v *View) remove(at name, undoes uint64) (*op, error) {
 	p, err := at.path()
 	if err != nil {
 		return nil, err
 	}
-	n, request := at.node(), protocol.Op{Kind: protocol.Unlink, Path: p}
+	n, request := at.node(), protocol.Op{Kind: protocol.Unlink, Path: p, Undoes: undoes}
 	if n.dir != nil {
 		request.Kind = protocol.Rmdir
 	}

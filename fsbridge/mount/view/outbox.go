@@ -23,7 +23,6 @@ type outbox struct {
 	spool          *spool.Spool
 	pending        []*op // in order, without gaps
 	pendingBytes   int64
-	abandoned      []*op // creations that succeeded after their caller was told otherwise
 	lastHandle     uint64
 	queued, urgent chan struct{}
 	scratch        []byte
@@ -50,10 +49,10 @@ func (v *View) admit(c Caller) error {
 
 // submit spools an op about n. The caller then changes the picture to match.
 func (v *View) submit(request protocol.Op, n *node, names ...name) (*op, error) {
-	if v.closed || v.sealed && request.Kind.Changes() {
+	if v.closed || v.sealed && request.Kind.Changes() && request.Undoes == 0 {
 		return nil, errUnmounted
 	}
-	request.Deleted = n.deleted
+	request.Deleted = n.deleted || request.Undoes != 0
 	entry, err := v.spool.Append(request)
 	if err != nil {
 		return nil, fmt.Errorf("write to the spool: %w", err)
@@ -89,8 +88,8 @@ func (v *View) hurry() {
 	}
 }
 
-// await returns the outcome of o. If that does not come, the caller is told that o failed, and
-// whatever o turns out to have made is removed again.
+// await returns the outcome of o. If that does not come, the caller is told that o failed, although
+// it will still be applied.
 func (v *View) await(c Caller, o *op) error {
 	o.awaited = true
 	if err := v.wait(c, func() bool { return o.done }); err != nil {
@@ -179,9 +178,6 @@ func (v *View) settle(report *protocol.Report) error {
 				delete(at.dir.dir.touched, at.text)
 			}
 		}
-		if o.abandoned && o.err == nil {
-			v.abandoned = append(v.abandoned, o)
-		}
 	}
 	for _, o := range slices.Backward(settled) {
 		if o.err != nil && o.node != nil {
@@ -217,22 +213,6 @@ func (v *View) takeBack(o *op) {
 	if o.Op.Kind.Changes() {
 		o.node.stamp = stamp{} // so that the times shown are put right too
 	}
-}
-
-// undoAbandoned removes what was made for a caller who was told that it failed, such as a lock file
-// that nobody would ever release.
-func (v *View) undoAbandoned() {
-	for _, o := range v.abandoned {
-		if o.Op.Kind == protocol.Rename || len(o.names) != 1 {
-			continue
-		}
-		if at := o.names[0]; at.node() == o.node && v.clean(o.node) && (o.node.dir == nil || len(o.node.dir.children) == 0) {
-			if _, err := v.remove(at); err == nil {
-				v.noticeEntry(at)
-			}
-		}
-	}
-	v.abandoned = nil
 }
 
 func (v *View) unsentChanges() (count int) {

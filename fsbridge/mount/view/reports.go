@@ -36,7 +36,6 @@ func (v *View) absorb(f *feed, report *protocol.Report) error {
 			return fmt.Errorf("the guest sent a bad listing: %w", err)
 		}
 	}
-	v.undoAbandoned()
 	if v.sweep(); v.entries > 2*(v.options.MaxEntries+protocol.MaxDirEntries) {
 		v.empty(v.root)
 		return errors.New("the guest sent more names than the mount can hold")

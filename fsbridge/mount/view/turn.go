@@ -19,7 +19,7 @@ func (v *View) Ahead(ctx context.Context) (order.Mark, error) {
 		return order.Mark{}, fmt.Errorf("the mount at %s: %w", v.options.Dir, err)
 	}
 	if err := v.takeRefusals(); err != nil {
-		return order.Mark{}, err
+		return order.Mark{}, fmt.Errorf("nothing was run, since %w", err)
 	}
 	v.turn++
 	v.pinOpenFiles(0)
@@ -40,7 +40,10 @@ func (v *View) CatchUp(ctx context.Context, mark order.Mark) error {
 	} else if err != nil {
 		return fmt.Errorf("the mount at %s may not show the command's changes yet: %w", v.options.Dir, err)
 	}
-	return v.takeRefusals()
+	if err := v.takeRefusals(); err != nil {
+		return fmt.Errorf("the call has run, but %w", err)
+	}
+	return nil
 }
 
 func (v *View) catchUp(ctx context.Context, mark order.Mark) error {
