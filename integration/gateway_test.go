@@ -121,6 +121,7 @@ func TestPluginInTheRealGateway(t *testing.T) {
 	}
 	e.Write("seed.txt", "from the host\n")
 	e.SetOwn("ignore", []string{"*.ignored"})
+	e.Set("plugins.entries.clawbridge.enabled", false) // as OpenClaw's own uninstall leaves it
 	port := gatewayPort(e)
 	steps := []modelStep{
 		{"read", toolArgs{"path": "seed.txt"}, "from the host", nil},

@@ -54,11 +54,11 @@ func AgentOf(key string) string {
 // OwnSettingsKey is where openclaw.json holds Clawbridge's own settings.
 const OwnSettingsKey = ownSettings
 
-// OwnSettings returns the value at [OwnSettingsKey] as it is written, or nil.
-func OwnSettings(opts Options) (any, error) {
+// PluginEntry returns plugins.entries.clawbridge as it is written, or nil.
+func PluginEntry(opts Options) (map[string]any, error) {
 	c, err := loadConfig(opts)
 	if err != nil {
 		return nil, err
 	}
-	return c.root.at(ownSettings).value, nil
+	return c.root.at("plugins.entries.clawbridge").object(), nil
 }

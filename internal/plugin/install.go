@@ -14,7 +14,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
@@ -79,14 +78,20 @@ func (h *Host) Install(ctx context.Context, calledAs string) error {
 	if err != nil {
 		return err
 	}
+	entry, err := policy.PluginEntry(h.options) // a config that we refuse would fail every turn
+	if err != nil {
+		return err
+	}
 	_, err = os.Stat(h.Dir())
 	isNew := err != nil
 	if err = h.writeFiles(ctx, program); err == nil {
 		err = h.run(ctx, nil, "plugins", "install", "--link", h.Dir(), "--force", "--accept-capabilities")
 	}
-	// A config that names a missing directory is invalid, so one that may name it keeps it.
-	if err != nil && isNew && errors.Is(err, errNotStarted) {
-		err = errors.Join(err, os.RemoveAll(h.Dir()))
+	switch {
+	case isNew && errors.Is(err, errNotStarted): // once OpenClaw has run, its config may name the directory
+		return errors.Join(err, os.RemoveAll(h.Dir()))
+	case err == nil && entry["enabled"] == false: // which OpenClaw's install leaves as it is
+		return h.patchEntry(ctx, map[string]any{"enabled": true})
 	}
 	return err
 }
@@ -136,27 +141,31 @@ func (h *Host) Uninstall(ctx context.Context) (wasInstalled bool, err error) {
 	if _, err := os.Stat(h.Dir()); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
-	settings, err := policy.OwnSettings(h.options)
+	entry, err := policy.PluginEntry(h.options)
 	if err != nil {
 		return true, err
 	}
 	if err := h.run(ctx, nil, "plugins", "uninstall", ID, "--force", "--keep-files"); err != nil {
 		return true, err
 	}
-	// OpenClaw has dropped the plugin's whole entry, but the command line reads it too.
-	if settings != nil {
-		for _, key := range slices.Backward(strings.Split(policy.OwnSettingsKey, ".")) {
-			settings = map[string]any{key: settings}
-		}
-		patch, err := json.Marshal(settings)
-		if err == nil {
-			err = h.run(ctx, patch, "config", "patch", "--stdin")
-		}
-		if err != nil {
-			return true, fault.WithFix(err, "copy %s back from the .bak file beside the config", policy.OwnSettingsKey)
-		}
+	// OpenClaw has replaced the entry by one that says "disabled", but the command line reads it too.
+	var kept any
+	if settings := entry["config"]; settings != nil {
+		kept = map[string]any{"enabled": nil, "config": settings}
+	}
+	if err := h.patchEntry(ctx, kept); err != nil {
+		return true, fault.WithFix(err, "if you had %s, copy it back from the .bak file beside the config", policy.OwnSettingsKey)
 	}
 	return true, os.RemoveAll(h.Dir())
+}
+
+// patchEntry merges change into the plugin's entry in the config. A nil deletes.
+func (h *Host) patchEntry(ctx context.Context, change any) error {
+	patch, err := json.Marshal(map[string]any{"plugins": map[string]any{"entries": map[string]any{ID: change}}})
+	if err != nil {
+		return err
+	}
+	return h.run(ctx, patch, "config", "patch", "--stdin")
 }
 
 const errNotStarted fault.Code = "not_started"
