@@ -60,7 +60,8 @@ func (ms *mirrors) serveCommands() {
 		if err != nil {
 			return mirror.Status{}, err
 		}
-		return m.Resolve(ctx, c, paths[0], args.KeepSandbox)
+		status, err := m.Resolve(ctx, c, paths[0], args.KeepSandbox)
+		return status, c.aligned(ctx, err)
 	})
 	Diff.handle(ms.d, func(ctx context.Context, c *call, args DiffArgs, s *wire.Stream) error {
 		m, paths, err := ms.enterAt(ctx, c, args.Paths)
@@ -105,7 +106,22 @@ func (ms *mirrors) enter(ctx context.Context, c *call) (*runner.Sandbox, *mirror
 		return nil, nil, err
 	}
 	m, err := ms.get(sb.Key)
+	if err == nil {
+		err = c.alignMounts(ctx, sb)
+	}
 	return sb, m, err
+}
+
+// aligned lets the mounts show what a command has sent to the sandbox, unless that failed.
+func (c *call) aligned(ctx context.Context, err error) error {
+	if err != nil {
+		return err
+	}
+	sb, err := c.d.pool.Locate(c.spec)
+	if err != nil {
+		return err
+	}
+	return c.alignMounts(ctx, sb)
 }
 
 func (ms *mirrors) enterAt(ctx context.Context, c *call, typed Paths) (*mirror.Mirror, []fsbridge.Path, error) {
@@ -149,7 +165,8 @@ func (ms *mirrors) copying(do func(*mirror.Mirror, context.Context, mirror.User,
 		if err != nil {
 			return mirror.Outcome{}, err
 		}
-		return do(m, ctx, c, paths)
+		outcome, err := do(m, ctx, c, paths)
+		return outcome, c.aligned(ctx, err)
 	}
 }
 
@@ -161,7 +178,7 @@ func (ms *mirrors) syncOnce(ctx context.Context, c *call) (sb *runner.Sandbox, m
 	if sb, m, err = ms.enter(ctx, c); err == nil {
 		status, err = m.Sync(ctx, c)
 	}
-	return sb, m, status, err
+	return sb, m, status, c.aligned(ctx, err)
 }
 
 // status creates no sandbox, and tells what is known of one that cannot be reached.
@@ -233,7 +250,7 @@ func (ms *mirrors) undo(ctx context.Context, c *call, id int) (undone mirror.Und
 		undone, err = m.Undo(ctx, c, mirrorSettings(sb), linkOf(sb), id)
 	}
 	if err == nil && unreached == nil && isMirrored(c.spec) {
-		_, unreached = m.Sync(ctx, c)
+		_, _, _, unreached = ms.syncOnce(ctx, c)
 	}
 	if err == nil && unreached != nil {
 		c.Notice("undone on the host; the sandbox follows at its next use: " + unreached.Error())

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"clawbridge/integration/need"
+	"clawbridge/internal/fault"
 	"clawbridge/sync/history"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/mirror"
@@ -321,4 +322,17 @@ func TestPullRefusesAMassDeletionUnlessItIsNamed(t *testing.T) {
 	_, err = w.mirror.Pull(w.ctx, w, []tree.Path{""})
 	w.check(err)
 	w.expectSame()
+}
+
+func TestCallThatWaitsForAPassFailsWhenThePassDoes(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(w.here, "echo 1 > f")
+	w.turn("true")
+	w.sh(w.here, "chmod +x f")
+	w.sh(w.there, "echo 2 > f")
+	w.host.dead.Store(true)
+	if err := w.tryTurn(func() { t.Error("the call ran") }); !errors.Is(err, fault.Unavailable) {
+		t.Fatal(err)
+	}
 }

@@ -191,6 +191,9 @@ func (m *Mirror) background() {
 			changed, due = nil, nil
 			told := len(m.notices)
 			err := m.tend(looked)
+			if f := m.feed; err != nil && f != nil && f.paused {
+				m.dropFeed() // or the calls that wait for a pass would wait for ever
+			}
 			if !m.watching.Load() || !m.TwoWay {
 				m.trouble = nil
 				return nil

@@ -28,7 +28,7 @@ const (
 	InlineBytes = 8 << 20
 )
 
-var errEnded = fault.Unavailable.Errorf("the mirror broke off before the workspace's latest changes reached the sandbox, so nothing was run")
+var errEnded = fault.Unavailable.Errorf("the mirror broke off before the workspace's latest changes reached the sandbox, so nothing was run; `sync` says why")
 
 // A feed is the sandbox's end of one mirror.
 type feed struct {
