@@ -90,13 +90,16 @@ func join(ctx context.Context, conn Conn, s *wire.Stream) error {
 	return nil
 }
 
-// pumpBytes fills a frame of the wire.
-const pumpBytes = 64 << 10
+// A pump's buffer grows once a read has filled it, so that only bulk transfers pay for a large one.
+const (
+	smallPumpBytes = 8 << 10
+	largePumpBytes = 256 << 10
+)
 
 // pump copies until src ends, and returns only src's failure. When dst takes no more, what it has
 // already said must still be delivered, and the opposite pump then meets its end.
 func pump(dst Conn, src io.Reader) error {
-	buffer := make([]byte, pumpBytes)
+	buffer := make([]byte, smallPumpBytes)
 	for {
 		n, err := src.Read(buffer)
 		if n > 0 {
@@ -110,6 +113,9 @@ func pump(dst Conn, src io.Reader) error {
 		}
 		if err != nil {
 			return err
+		}
+		if n == len(buffer) && n < largePumpBytes {
+			buffer = make([]byte, largePumpBytes)
 		}
 	}
 }
