@@ -187,7 +187,12 @@ func TestBrowserWorksWithItsDefaultsD9(t *testing.T) {
 	})
 	t.Run("view", func(t *testing.T) {
 		e := e.For(t)
-		e.SetOwn("hostBrowser", chromium.Start(t))
+		second := chromium.Start(t)
+		custom := toolArgs{"action": "tabs", "target": "custom", "controlUrl": second}
+		toolRefuses(e, "denied", "allowedControlUrls", "browser", custom)
+		e.SetOwn("allowedControlUrls", []string{second})
+		toolSays(e, "about:blank", "browser", custom)
+		e.SetOwn("hostBrowser", second)
 		toolRefuses(e, "denied", "allowHostControl", "browser", toolArgs{"action": "tabs", "target": "host"})
 		e.SetSandbox("browser.allowHostControl", true)
 		toolMust(e, "browser", toolArgs{"action": "open", "target": "host", "url": strings.TrimSpace(e.Must("browser", "view")), "timeoutMs": 100_000})
@@ -199,8 +204,8 @@ func TestBrowserWorksWithItsDefaultsD9(t *testing.T) {
 			return strings.Contains(toolMust(e, "browser", toolArgs{"action": "tabs"}).text(), "Magenta k")
 		})
 		link := strings.TrimSpace(e.Must("browser", "view"))
-		if first, second := httpStatus(e, link), httpStatus(e, link); first != http.StatusOK || second != http.StatusNotFound {
-			t.Errorf("a link gave %d and then %d", first, second)
+		if fresh, used := httpStatus(e, link), httpStatus(e, link); fresh != http.StatusOK || used != http.StatusNotFound {
+			t.Errorf("a link gave %d and then %d", fresh, used)
 		}
 		shown, err := url.Parse(strings.Trim(toolMust(e, "browser", toolArgs{"action": "evaluate", "target": "host", "fn": "location.href"}).text(), `"`))
 		e.Check(err)

@@ -156,7 +156,7 @@ func TestForwardCarriesManyConnectionsHalfClosesAndWebSockets(t *testing.T) {
 
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if socket, err := websocket.Accept(w, r, nil); err == nil {
-					defer socket.CloseNow()
+					defer socket.Close(websocket.StatusNormalClosure, "")
 					_, said, _ := socket.Read(r.Context())
 					_ = socket.Write(r.Context(), websocket.MessageText, bytes.ToUpper(said))
 				}
@@ -165,7 +165,7 @@ func TestForwardCarriesManyConnectionsHalfClosesAndWebSockets(t *testing.T) {
 			address, _ = forwardTo(e, server.Listener.Addr().(*net.TCPAddr).Port)
 			socket, _, err := websocket.Dial(t.Context(), "ws://"+address, nil)
 			e.Check(err)
-			defer socket.CloseNow()
+			defer socket.Close(websocket.StatusNormalClosure, "")
 			e.Check(socket.Write(t.Context(), websocket.MessageText, []byte("reload")))
 			if _, answer, err := socket.Read(t.Context()); string(answer) != "RELOAD" {
 				t.Errorf("the WebSocket gave %q, %v", answer, err)

@@ -76,7 +76,7 @@ func TestAgentSettingsMergeOverGlobalOnes(t *testing.T) {
 	equal(t, "browser", s.Browser, Browser{
 		Enabled: true, AutoStart: true, AutoStartTimeout: 12 * time.Second, Image: "openclaw-sandbox-browser:bookworm-slim",
 		ContainerPrefix: "openclaw-sbx-browser-", Network: "openclaw-sandbox-browser", CDPPort: 9222, VNCPort: 5900, NoVNCPort: 6080,
-		HostBrowser: "ws://localhost/s3cret", AllowedControlHosts: []string{"a"}, AllowedControlPorts: []int{9333},
+		Evaluate: true, HostBrowser: "ws://localhost/s3cret", AllowedControlHosts: []string{"a"}, AllowedControlPorts: []int{9333},
 	})
 	equal(t, "exec", []time.Duration{s.Exec.Yield, s.Exec.Timeout, s.Exec.Cleanup}, []time.Duration{10 * time.Second, 7 * time.Second, time.Minute})
 	equal(t, "files", s.Files, Files{true, true})

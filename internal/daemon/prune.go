@@ -26,16 +26,16 @@ var Prune = Op[wire.None, []Pruned]("sandbox.prune")
 
 func init() {
 	var next atomic.Int64
-	pruneIfDue := func(_ context.Context, c *call, _ *runner.Sandbox) error {
+	pruning := hooks{furnish: func(_ context.Context, c *call, _ *runner.Sandbox) error {
 		if due, now := next.Load(), time.Now(); now.Unix() >= due && next.CompareAndSwap(due, now.Add(pruneInterval).Unix()) {
 			go c.d.pruneUnattended(c.spec)
 		}
 		return nil
-	}
+	}}
 	features = append(features, func(d *daemon) hooks {
 		Prune.handle(d, func(ctx context.Context, c *call, _ wire.None) ([]Pruned, error) { return c.prune(ctx), nil })
-		return hooks{furnish: pruneIfDue}
-	}, func(*daemon) hooks { return hooks{forBrowsers: true, furnish: pruneIfDue} })
+		return pruning
+	}, func(*daemon) hooks { return hooks{forBrowsers: true, furnish: pruning.furnish} })
 }
 
 func (d *daemon) pruneUnattended(spec *policy.Spec) {

@@ -31,22 +31,22 @@ const (
 
 // A Request holds the tool's parameters.
 type Request struct {
-	Action     string
-	Target     string
-	ControlURL string
-	TargetID   string
-	URL        string
-	Ref        string
-	Selector   string
-	Text       *string
-	Submit     bool
-	Key        string
-	Fn         string
-	FullPage   bool
-	Confirm    bool // answer a dialog with OK
-	Offset     int
-	MaxChars   int
-	TimeoutMs  float64
+	Action     string  `json:"action"`
+	Target     string  `json:"target"`
+	ControlURL string  `json:"controlUrl"`
+	TargetID   string  `json:"targetId"`
+	URL        string  `json:"url"`
+	Ref        string  `json:"ref"`
+	Selector   string  `json:"selector"`
+	Text       *string `json:"text"`
+	Submit     bool    `json:"submit"`
+	Key        string  `json:"key"`
+	Fn         string  `json:"fn"`
+	FullPage   bool    `json:"fullPage"`
+	Confirm    bool    `json:"confirm"` // answer a dialog with OK
+	Offset     int     `json:"offset"`
+	MaxChars   int     `json:"maxChars"`
+	TimeoutMs  float64 `json:"timeoutMs"`
 }
 
 // A Result is what a call found.
