@@ -23,13 +23,13 @@ var (
 	firstStory = flag.Int("first-story", 0, "the seed of the first")
 )
 
-// A fault is what happens just before one step of a story.
-type fault string
+// A mishap is what happens just before one step of a story.
+type mishap string
 
 const (
-	noFault fault = "nothing"
-	crash   fault = "a crash"
-	race    fault = "an edit"
+	noFault mishap = "nothing"
+	crash   mishap = "a crash"
+	race    mishap = "an edit"
 )
 
 // A story is random edits on both sides of a mirror, with turns between them. Every version that
@@ -178,7 +178,7 @@ func (s *story) checkOrder() {
 // seeded reports whether a call has run, before which nothing else writes in a sandbox.
 func (s *story) seeded() bool { return s.called.Load() }
 
-func (s *story) rounds(trouble fault) {
+func (s *story) rounds(trouble mishap) {
 	for range 3 {
 		s.edits(s.here, 3)
 		if s.seeded() {
@@ -239,7 +239,7 @@ func (s *story) checkEnd() {
 }
 
 // tell returns how many steps the story took.
-func tell(t *testing.T, scratch string, seed int, trouble fault, at int) int {
+func tell(t *testing.T, scratch string, seed int, trouble mishap, at int) int {
 	dir, err := os.MkdirTemp(scratch, "")
 	if err != nil {
 		t.Fatal(err)
@@ -300,7 +300,7 @@ func TestModelConvergesAndLosesNothing(t *testing.T) {
 }
 
 func TestModelWithAFaultAtEveryStep(t *testing.T) {
-	for _, trouble := range []fault{crash, race} {
+	for _, trouble := range []mishap{crash, race} {
 		t.Run(string(trouble), func(t *testing.T) {
 			t.Parallel()
 			scratch, runs := scratchDir(t), 0
