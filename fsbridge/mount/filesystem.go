@@ -114,7 +114,10 @@ func (f *fileSystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 
 func (f *fileSystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
 	n, err := f.view.Read(callerOf(cancel, &in.InHeader), in.Fh, buf[:in.Size], int64(in.Offset))
-	return fuse.ReadResultData(buf[:n]), statusOf(err)
+	if err != nil {
+		return nil, statusOf(err) // beside a result, go-fuse drops the status, and the kernel sees the end of the file
+	}
+	return fuse.ReadResultData(buf[:n]), fuse.OK
 }
 
 func (f *fileSystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {

@@ -3,6 +3,7 @@ package mount_test
 import (
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"clawbridge/integration/need"
@@ -85,7 +86,20 @@ func TestGitRunsNothingThatTheSandboxChose(t *testing.T) {
 func TestGitStillWorksBehindTheGuard(t *testing.T) {
 	t.Parallel()
 	need.Program(t, "git")
-	r := newRig(t, distant, inSandbox(`git init -q -b main origin; cd origin; echo 1 >f; git add f; git commit -qm one; cd ..
+	// Translating a path changes its length, either way.
+	for _, mountPoint := range []string{"m", "a-longer-name"} {
+		t.Run(mountPoint, func(t *testing.T) {
+			t.Parallel()
+			checkGitWorks(t, func(r *rig) {
+				r.check(os.Rename(r.mnt, r.dir+"/"+mountPoint))
+				r.mnt, r.options.Dir = r.dir+"/"+mountPoint, r.dir+"/"+mountPoint
+			})
+		})
+	}
+}
+
+func checkGitWorks(t *testing.T, place setup) {
+	r := newRig(t, distant, place, inSandbox(`git init -q -b main origin; cd origin; echo 1 >f; git add f; git commit -qm one; cd ..
 		git clone -q origin work; cd work; git config core.hooksPath .husky; git config alias.x '!echo x'; git remote set-url origin ../origin
 		git worktree add -q ../tree; git branch config; git clone -q --shared ../origin ../borrower; git clone -q ../origin $OUTSIDE/private
 		git clone -q --shared $OUTSIDE/private ../thief`))
@@ -94,4 +108,28 @@ func TestGitStillWorksBehindTheGuard(t *testing.T) {
 	r.equal(r.sh(`git -C borrower log --format=%s; git -C thief log 2>/dev/null || true`), "one")
 	r.sh(`cd work; git pull -q; git log -1 config; git worktree add -q ../mine; cd ../tree; echo 2 >f; git commit -qam two`)
 	r.equal(r.run(`git -C work log -1 --format=%s tree; git -C mine status -s; git -C work worktree prune -v`), "two")
+}
+
+func TestGitBorrowsNoObjectsFromTheHost(t *testing.T) {
+	t.Parallel()
+	need.Program(t, "git")
+	r := newRig(t, inSandbox(`git init -q ../private; echo secret | git -C ../private hash-object -w --stdin >id`))
+	for name, plant := range map[string]string{
+		"file":    `echo $STORE >.git/objects/info/alternates`,
+		"info":    `mkdir x; rmdir .git/objects/info; ln -s ../../x .git/objects/info; echo $STORE >x/alternates`,
+		"objects": `mkdir x y; rm -r .git/objects; ln -s ../y .git/objects; ln -s ../x y/info; echo $STORE >x/alternates`,
+		"nested":  `mkdir x y; echo ../../y >.git/objects/info/alternates; ln -s ../x y/info; echo $STORE >x/alternates`,
+	} {
+		look := "; git cat-file -p $(cat ../id) 2>/dev/null || true"
+		r.equal(r.run("git init -q "+name+"; cd "+name+"; STORE=$OUTSIDE/private/.git/objects; "+plant+look), "secret")
+		r.equal(r.sh("cd "+name+look), "")
+	}
+}
+
+func TestAPointerIsNeverReadInPart(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox(`echo "gitdir: $PWD/somewhere" >.git`))
+	_, err := r.open(".git", os.O_RDONLY).Read(make([]byte, len("gitdir: "+r.dir)))
+	r.fails(err, syscall.ESTALE)
+	r.equal(r.sh("read -r line <.git; echo $line"), "gitdir: "+r.mnt+"/somewhere")
 }

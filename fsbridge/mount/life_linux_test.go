@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clawbridge/fsbridge/mount/view"
+	"clawbridge/internal/fault"
 )
 
 // F1: a dead link fails calls in bounded time, heals by itself, and never blocks unmounting.
@@ -27,6 +28,8 @@ func TestDeadLink(t *testing.T) {
 	_, err := log.WriteString("while down\n")
 	r.check(err)
 	r.fails(log.Sync(), syscall.ETIMEDOUT)
+	_, err = reader.ReadAt(make([]byte, 1), 400_000)
+	r.fails(err, syscall.ETIMEDOUT) // and not the end of the file, or zeros
 	r.shIn(r.box, "touch theirs.lock")
 	for _, lock := range []string{"index.lock", "theirs.lock"} {
 		_, err = os.OpenFile(r.in(lock), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
@@ -215,6 +218,15 @@ func TestLostEventsAndAReplacedWorkspace(t *testing.T) {
 	r.equal(r.sh("cat d/f"), "3")
 	r.run("cd ..; mv box old; mkdir -p box/d; echo 4 >box/d/f")
 	r.equal(r.sh("cat d/f; ls d"), "4\nf")
+
+	r.run("cd ..; mv box older")
+	_, err = os.ReadDir(r.mnt)
+	r.fails(err, syscall.ENOENT)
+	if err := r.turn(func() {}); !strings.Contains(fault.FixOf(err), "recreate") {
+		t.Errorf("a call without a workspace: %v", err)
+	}
+	r.shIn(r.dir, "mv older box")
+	r.equal(r.run("cat d/f"), r.sh("ls >/dev/null; cat d/f"))
 }
 
 func TestUnmountingWhileInUse(t *testing.T) {

@@ -41,6 +41,9 @@ func (s signs) complete() bool {
 	return s&(objects|refs) == objects|refs || s&(head|commonDir) == head|commonDir
 }
 
+// Rewritten reports whether a file in this role is shown with other content than it has.
+func (r Role) Rewritten() bool { return r != Plain && r != Hook }
+
 // GitDirs remembers the paths that git may have taken for a git directory. It never forgets one, so
 // a sandbox gains nothing by disguising a directory between git's check and its use. The zero value
 // is ready.
@@ -111,5 +114,14 @@ func (g *GitDirs) Role(p fsbridge.Path) Role {
 
 // BlocksLink reports whether a symlink at p would let a file play a role under a harmless name.
 func (g *GitDirs) BlocksLink(p fsbridge.Path) bool {
-	return g.Role(p) != Plain || g.seen[p].complete() || g.seen[p]&leadsToSigns != 0 || p.Base() == "hooks" && g.has(p.Dir())
+	if g.Role(p) != Plain || g.seen[p].complete() || g.seen[p]&leadsToSigns != 0 {
+		return true
+	}
+	switch dir := p.Dir(); p.Base() {
+	case "hooks", "objects":
+		return g.has(dir)
+	case "info":
+		return g.has(dir) || dir.Base() == "objects"
+	}
+	return false
 }

@@ -163,19 +163,22 @@ func (p Places) StorePointer(content string) string {
 }
 
 // ShowAlternates treats each line of the alternates of a store of objects as the target of a symlink.
-func (p Places) ShowAlternates(store fsbridge.Path, content string, readLink ReadLink) string {
+// It also returns the stores that they lead to, which may have alternates of their own.
+func (p Places) ShowAlternates(store fsbridge.Path, content string, readLink ReadLink) (shown string, leadTo []fsbridge.Path) {
 	var out strings.Builder
 	for line := range strings.Lines(content) {
-		shown := strings.TrimSuffix(line, "\n")
-		if shown != "" && shown[0] != '#' {
+		if line = strings.TrimSuffix(line, "\n"); line != "" && line[0] != '#' {
+			target, leadsTo, inside := p.Show(store, line, readLink)
 			// Git would unquote it, cut it short or split it.
-			if shown, _, _ = p.Show(store, shown, readLink); shown[0] == '"' || strings.ContainsAny(shown, "\x00\n") {
-				shown = Nowhere
+			if line = target; line[0] == '"' || strings.ContainsAny(line, "\x00\n") {
+				line = Nowhere
+			} else if inside {
+				leadTo = append(leadTo, leadsTo)
 			}
 		}
-		out.WriteString(shown + "\n")
+		out.WriteString(line + "\n")
 	}
-	return out.String()
+	return out.String(), leadTo
 }
 
 // StoreAlternates undoes ShowAlternates.

@@ -10,6 +10,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -131,7 +132,7 @@ type session struct {
 func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, stream *wire.Stream) error {
 	tree, err := srv.trees.Open(ctx, request.Root)
 	if err != nil {
-		return fault.WithFix(err, "if the sandbox has lost its workspace, `sandbox recreate` makes a new one")
+		return fault.WithFix(fmt.Errorf("open the workspace: %w", err), "if the sandbox has lost its workspace, `sandbox recreate` makes a new one")
 	}
 	defer tree.Close()
 	s := &session{

@@ -10,6 +10,7 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/mount/protocol"
 	"clawbridge/fsbridge/mount/spool"
+	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 )
 
@@ -57,8 +58,22 @@ func (v *View) liveFeed(c Caller) (*feed, error) {
 	if v.closed {
 		return nil, errUnmounted
 	}
-	err := v.wait(c, v.connected)
-	return v.feed, err
+	if v.connected() {
+		return v.feed, nil
+	}
+	// A guest that answers, and has no workspace, is not worth waiting for; but it is asked once more.
+	attempts := v.attempts
+	missing := func() bool { return fsbridge.IsAbsent(v.feedErr) && !errors.Is(v.feedErr, fault.Unavailable) }
+	if missing() {
+		signal(v.retry)
+	}
+	if err := v.wait(c, func() bool { return v.connected() || v.failed > attempts && missing() }); err != nil {
+		return nil, err
+	}
+	if !v.connected() {
+		return nil, v.feedErr
+	}
+	return v.feed, nil
 }
 
 // Retry says that the sandbox can be reached now. With afresh, the Conn has come to lead to
@@ -83,6 +98,7 @@ func (v *View) keepConnected() {
 
 		v.mu.Lock()
 		v.feed, v.feedErr = nil, context.Cause(f.ctx)
+		v.failed = v.attempts
 		v.expire(v.root)
 		for _, h := range v.handles {
 			if h.node.file != nil {
@@ -111,6 +127,7 @@ func (v *View) keepConnected() {
 // follow opens the feed and absorbs its reports until it fails.
 func (v *View) follow(f *feed) (err error) {
 	v.mu.Lock()
+	v.attempts++
 	request := protocol.FeedRequest{
 		Name: f.name, Spool: v.spool.ID(), Root: v.options.Root, State: v.options.State, Acked: v.spool.Acked(), Last: v.spool.Last(),
 	}

@@ -164,7 +164,10 @@ func (v *View) showGitFile(c Caller, n *node, role guard.Role) (string, error) {
 	}
 	links := &linkReader{view: v, caller: c}
 	if role == guard.Alternates {
-		shown := v.places.ShowAlternates(p.Dir().Dir(), content, links.read)
+		shown, stores := v.places.ShowAlternates(p.Dir().Dir(), content, links.read)
+		for _, store := range stores {
+			v.gitDirs.PointedAt(store)
+		}
 		return shown, links.err
 	}
 	shown, leadsTo, inside := v.places.ShowPointer(p, content, links.read)
@@ -174,10 +177,21 @@ func (v *View) showGitFile(c Caller, n *node, role guard.Role) (string, error) {
 	return shown, links.err
 }
 
+// measureGitFile learns the size that a file will be shown with. Git and tar take it from stat,
+// before they open the file.
+func (v *View) measureGitFile(c Caller, n *node) {
+	role := v.role(n)
+	if !role.Rewritten() || v.fileOf(n).writers > 0 {
+		return
+	}
+	shown, err := v.showGitFile(c, n, role) // opening it will report a failure
+	n.file.shown, n.file.shownSize = err == nil && n.file.writers == 0, int64(len(shown))
+}
+
 // restoreGitFile undoes the guard's rewriting in a file that the user has written from what was
 // shown, so that the sandbox keeps its settings.
 func (v *View) restoreGitFile(c Caller, n *node, role guard.Role) error {
-	if role == guard.Plain || role == guard.Hook || !n.info.Mode.IsRegular() || n.file == nil || !n.file.written {
+	if !role.Rewritten() || !n.info.Mode.IsRegular() || n.file == nil || !n.file.written {
 		return nil
 	}
 	dirty := n.dirty

@@ -104,6 +104,7 @@ func (v *View) Stat(c Caller, id uint64) (Entry, error) {
 		if err := v.refresh(c, n); err != nil && !open {
 			return Entry{}, err
 		}
+		v.measureGitFile(c, n)
 	}
 	return v.describe(n, n.parent()), nil
 }

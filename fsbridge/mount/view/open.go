@@ -19,6 +19,7 @@ type handle struct {
 	opened  time.Time
 	listing []string // of a directory, as of when its reading began
 	shown   *string  // what a guard shows instead of the content
+	pointer bool     // and that holds paths
 	run     run
 }
 
@@ -85,11 +86,12 @@ func (v *View) open(c Caller, n *node, flags fsbridge.OpenFlags) (_ Opened, err 
 		return Opened{}, err
 	}
 	f.shown = false
-	if role := v.role(n); role != guard.Plain && role != guard.Hook && flags&fsbridge.Write == 0 {
+	if role := v.role(n); role.Rewritten() && flags&fsbridge.Write == 0 {
 		shown, err := v.showGitFile(c, n, role)
 		if err != nil {
 			return Opened{}, err
 		}
+		h.pointer = role != guard.Config
 		h.shown, f.shown, f.shownSize, f.disguised = &shown, true, int64(len(shown)), true
 	}
 	opened := v.opened(h)

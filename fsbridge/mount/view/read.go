@@ -3,6 +3,7 @@ package view
 import (
 	"syscall"
 
+	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/mount/protocol"
 )
 
@@ -30,6 +31,9 @@ func (v *View) Read(c Caller, handleID uint64, buf []byte, offset int64) (int, e
 	switch {
 	case err != nil:
 		return 0, err
+	case h.pointer && offset == 0 && len(buf) > 1 && len(buf) < min(len(*h.shown), fsbridge.MaxPathBytes):
+		// Git reads as many bytes as an earlier stat said. A path that is cut short leads elsewhere.
+		return 0, syscall.ESTALE
 	case h.shown != nil:
 		return copy(buf, (*h.shown)[min(offset, int64(len(*h.shown))):]), nil
 	case h.node.file == nil:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"clawbridge/fsbridge"
 	"clawbridge/internal/order"
 )
 
@@ -35,7 +36,7 @@ func (v *View) CatchUp(ctx context.Context, mark order.Mark) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	err := v.catchUp(ctx, mark)
-	if errors.Is(err, errUnmounted) {
+	if errors.Is(err, errUnmounted) || fsbridge.IsAbsent(err) { // there is nothing left to show
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("the mount at %s may not show the command's changes yet: %w", v.options.Dir, err)

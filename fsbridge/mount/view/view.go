@@ -65,16 +65,18 @@ type View struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	mu       sync.Mutex
-	changed  chan struct{} // closed at the next change, if anybody waits
-	sealed   bool          // the user's calls are refused
-	closed   bool
-	feed     *feed // nil while there is none
-	feedErr  error // why not
-	retry    chan struct{}
-	owner    uint32
-	turn     uint64 // counts the starts and ends of tool calls
-	awaiting time.Time
+	mu      sync.Mutex
+	changed chan struct{} // closed at the next change, if anybody waits
+	sealed  bool          // the user's calls are refused
+	closed  bool
+	feed    *feed // nil while there is none
+	feedErr error // why not
+	// Attempts to open a feed are numbered; failed is the last that has ended.
+	attempts, failed uint64
+	retry            chan struct{}
+	owner            uint32
+	turn             uint64 // counts the starts and ends of tool calls
+	awaiting         time.Time
 
 	root       *node
 	known      map[uint64]*node // by id: those that the kernel holds
