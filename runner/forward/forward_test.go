@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -117,6 +118,25 @@ func TestStoppingEndsOpenConnections(t *testing.T) {
 		if _, err := io.ReadAll(conn); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("read %v", err)
 		}
+	}
+}
+
+func TestAPortForwardedToItselfDoesNotLoopForEver(t *testing.T) {
+	listener, err := forward.Listen(0)
+	check(t, err)
+	router := &wire.Router{}
+	forward.Serve(router, forward.Loopback{})
+	guest := wire.Pipe(router)
+	defer guest.Close()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	client, err := net.Dial("tcp", listener.Addr().String())
+	check(t, err)
+	defer client.Close()
+	err = forward.Relay(ctx, listener, func(ctx context.Context) (*wire.Stream, error) {
+		return forward.Dial(ctx, guest, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	}, cancel)
+	if err == nil || !strings.Contains(err.Error(), "forwarded to itself") {
+		t.Errorf("the relay ended with %v", err)
 	}
 }
 
