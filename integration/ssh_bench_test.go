@@ -47,7 +47,7 @@ func BenchmarkPlainMount(b *testing.B) {
 		in := func(dir string) func() {
 			return func() { sizes[len(e.Succeed(e.Program("sh", "-c", "cd "+dir+" && "+work)))] = true }
 		}
-		harness.Compare(b, "cold "+work+", far", 1,
+		harness.Compare(b, "cold "+work+", far", 3,
 			harness.Contender{Name: "openclaw", Work: in(ours), Before: func() {
 				unmount()
 				e.Must("mount", ours)
@@ -68,13 +68,20 @@ func BenchmarkOpenShellTurn(b *testing.B) {
 	start := time.Now()
 	o.Sh("true")
 	harness.Note(b, "creating the stand-in's sandbox and seeding Go's src, far: %d ms", time.Since(start).Milliseconds())
-	turn := 0
-	harness.Compare(b, "a mirrored turn in that tree, far", 21, harness.Contender{Name: "openclaw", Work: func() {
-		turn++
-		text := fmt.Sprintln(turn) + strings.Repeat("x", 4096)
-		o.Write("fmt/in.txt", text)
-		if o.Sh("cp fmt/in.txt fmt/out.txt"); o.Read("fmt/out.txt") != text {
-			b.Fatal("the copy did not come back")
+	direct := harness.New(b, harness.SSH, harness.Far, harness.Mode("mirror"))
+	direct.CopyGoSource("", direct.Workspace)
+	direct.Sh("true")
+	turns := 0
+	turn := func(e *harness.Env) func() {
+		return func() {
+			turns++
+			text := fmt.Sprintln(turns) + strings.Repeat("x", 4096)
+			e.Write("fmt/in.txt", text)
+			if e.Sh("cp fmt/in.txt fmt/out.txt"); e.Read("fmt/out.txt") != text {
+				b.Fatal("the copy did not come back")
+			}
 		}
-	}})
+	}
+	harness.Compare(b, "a mirrored turn in that tree, far", 41,
+		harness.Contender{Name: "openclaw", Work: turn(o.Env)}, harness.Contender{Name: "the same on the ssh backend", Work: turn(direct)})
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -22,14 +23,20 @@ const (
 	missedKeepalives  = 4
 )
 
-// A watchedConn notes that bytes arrive.
+// A watchedConn notes that bytes arrive. It reads many packets at once, where the library would
+// make two system calls for each.
 type watchedConn struct {
 	net.Conn
+	in    *bufio.Reader
 	heard atomic.Bool
 }
 
+func watch(conn net.Conn) *watchedConn {
+	return &watchedConn{Conn: conn, in: bufio.NewReaderSize(conn, 256<<10)}
+}
+
 func (c *watchedConn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
+	n, err := c.in.Read(b)
 	c.heard.Store(true)
 	return n, err
 }

@@ -112,7 +112,7 @@ func (h *hop) logIn(ctx context.Context, via *connection, ask Ask) (*connection,
 		return nil, firstCause(ctx, err)
 	}
 	keep := context.AfterFunc(ctx, func() { carrier.Close() })
-	watched := &watchedConn{Conn: carrier}
+	watched := watch(carrier)
 	config := &ssh.ClientConfig{
 		Config:            ssh.Config{Ciphers: h.algorithms.Ciphers, MACs: h.algorithms.MACs, KeyExchanges: h.algorithms.KeyExchanges},
 		User:              h.user,
