@@ -185,6 +185,8 @@ func TestOpenShellRefusals(t *testing.T) {
 	if got := o.cli("get", o.name()); got.Code != 1 {
 		t.Errorf("a failed create left its record: %+v", got)
 	}
+	o.SetSandbox("browser.enabled", true)
+	o.Fails(125, []string{"browser", "openshell"}, "browser", "start")
 	o.SetOpenShell("workspace", "missing")
 	o.Fails(125, []string{"workspace 'missing' not found"}, "run", "--", "true")
 	if len(o.calls("create --name")) != 1 {
