@@ -89,24 +89,44 @@ func readPacked(ctx context.Context, fs fsbridge.FS, dir tree.Path) (map[string]
 	return objects, text, nil
 }
 
+// Packed returns the hash that branch's file would have, were it not in packed-refs.
+func Packed(ctx context.Context, fs fsbridge.FS, dir, branch tree.Path) tree.Hash {
+	objects, _, _ := readPacked(ctx, fs, dir) // what cannot be read counts as moved
+	return tree.HashOf([]byte(objects[string(branch)] + "\n"))
+}
+
 // KeepCommits runs in the sandbox before the host's changes are applied. Wherever one would take
 // a ref away from an object that the host did not put there, it gives that object a ref under [Kept].
+// A HEAD among the changes means that the host's checkout replaces the sandbox's.
 func KeepCommits(ctx context.Context, fs fsbridge.FS, changes []tree.Change) error {
-	packed := map[tree.Path]map[string]string{}
+	packed, heads := map[tree.Path]map[string]string{}, map[tree.Path]tree.Hash{}
+	for _, c := range changes {
+		if dir, name, ok := refAt(c.Path); ok && name == "HEAD" && c.Want.Is(tree.File) {
+			heads[dir] = c.Want.Hash
+		}
+	}
 	for _, c := range changes {
 		dir, name, ok := refAt(c.Path)
-		if !ok || !c.Want.Is(tree.File) {
-			continue // a removal is made only while the ref is as the host left it
+		if !ok {
+			continue
+		}
+		head, replaced := heads[dir]
+		// But for the branch that is checked out, a ref is removed only while it is as the host left it.
+		if !c.Want.Is(tree.File) && (c.Want != nil || head != tree.HashOf([]byte("ref: "+name+"\n"))) {
+			continue
 		}
 		objects, err := displaced(ctx, fs, dir, name, c, packed)
 		for _, object := range objects {
-			ref := dir.Join(tree.Path(Kept + object))
 			if err == nil {
-				err = fsbridge.MkdirAll(ctx, fs, ref.Dir(), 0o755)
+				err = writeLoose(ctx, fs, dir.Join(tree.Path(Kept+object)), object)
 			}
-			if err == nil {
-				err = fsbridge.ReplaceFile(ctx, fs, ref, strings.NewReader(object+"\n"), fsbridge.ReplaceOptions{Perm: 0o644})
-			}
+		}
+		switch {
+		case err != nil:
+		case name == "HEAD":
+			err = endMerge(ctx, fs, dir)
+		case name == "packed-refs" && !replaced && len(objects) > 0:
+			err = unpackBranch(ctx, fs, dir)
 		}
 		if err != nil {
 			return fmt.Errorf("keep the sandbox's commits in %s: %w", dir, err)
@@ -115,10 +135,41 @@ func KeepCommits(ctx context.Context, fs fsbridge.FS, changes []tree.Change) err
 	return nil
 }
 
+func writeLoose(ctx context.Context, fs fsbridge.FS, ref tree.Path, object string) error {
+	if err := fsbridge.MkdirAll(ctx, fs, ref.Dir(), 0o755); err != nil {
+		return err
+	}
+	return fsbridge.ReplaceFile(ctx, fs, ref, strings.NewReader(object+"\n"), fsbridge.ReplaceOptions{Perm: 0o644})
+}
+
+// unpackBranch keeps the branch that is checked out where it is when packed-refs is replaced.
+func unpackBranch(ctx context.Context, fs fsbridge.FS, dir tree.Path) error {
+	branch := Branch(ctx, fs, dir)
+	objects, _, err := readPacked(ctx, fs, dir)
+	if err != nil || objects[string(branch)] == "" {
+		return err
+	}
+	if _, err := fs.Stat(ctx, dir.Join(branch)); !fsbridge.IsAbsent(err) {
+		return err
+	}
+	return writeLoose(ctx, fs, dir.Join(branch), objects[string(branch)])
+}
+
+// endMerge forgets a merge under way, as `git reset` does. Concluded over the host's index, it would
+// be recorded as made, without its changes.
+func endMerge(ctx context.Context, fs fsbridge.FS, dir tree.Path) error {
+	for _, name := range []tree.Path{"MERGE_HEAD", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"} {
+		if err := fs.Unlink(ctx, dir.Join(name)); err != nil && !fsbridge.IsAbsent(err) {
+			return err
+		}
+	}
+	return nil
+}
+
 func displaced(ctx context.Context, fs fsbridge.FS, dir tree.Path, name string, c tree.Change, packed map[tree.Path]map[string]string) (objects []string, err error) {
 	isHosts := func(text []byte) bool {
 		sum := tree.HashOf(text)
-		return c.Want.Hash == sum || c.Was != nil && c.Was.Hash == sum
+		return c.Want != nil && (c.Want.Hash == sum || c.Was != nil && c.Was.Hash == sum)
 	}
 	if name == "packed-refs" {
 		refs, text, err := readPacked(ctx, fs, dir)

@@ -60,7 +60,7 @@ func (f *Filter) Add(file File) {
 
 // Ignores reports whether p is left out, for itself or for a directory above it.
 func (f *Filter) Ignores(p tree.Path, isDir bool) bool {
-	if fsbridge.IsTemp(p.Base()) || strings.Contains(string(p), string(tree.Image)) {
+	if fsbridge.IsTemp(p.Base()) || tree.Image.Marks(p) {
 		return true
 	}
 	for _, out := range f.paths {

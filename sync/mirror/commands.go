@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -155,6 +156,14 @@ func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Ou
 		if err := errors.Join(m.check(s), m.checkNotWiped(s, m.local.Tree, "host"), m.restoreRepositories()); err != nil {
 			return err
 		}
+		if len(s) > 0 {
+			if _, err := m.plan(nil); err != nil {
+				return err
+			}
+			if err := m.overrule(s); err != nil {
+				return err
+			}
+		}
 		return m.copying(s, &out, func() ([]tree.Change, error) {
 			plan, err := m.plan(nil)
 			if err != nil {
@@ -181,6 +190,21 @@ func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Ou
 		})
 	})
 	return out, err
+}
+
+// overrule has the host's files sent again where the sandbox's change to them was held back: those
+// in s that it deleted, and those named by s that it edited, which makes a conflict of them.
+func (m *Mirror) overrule(s selection) error {
+	var forgotten []tree.Change
+	for _, p := range slices.Sorted(maps.Keys(m.skipped)) {
+		local, remote := m.local.Tree.Get(p), m.feed.remote.Get(p)
+		deleted, edited := remote == nil && s.covers(p), !tree.SameContent(local, remote) && slices.Contains(s, p)
+		if (deleted || edited) && (local.Is(tree.File) || local.Is(tree.Link)) && !inGit(p) {
+			forgotten = append(forgotten, tree.Change{Path: p})
+			m.dirty.Add(p)
+		}
+	}
+	return m.journal.Record(m.ctx, forgotten)
 }
 
 // copying repeats step, which returns the changes that it tried, for those that lost a race.
@@ -213,7 +237,8 @@ func (m *Mirror) copying(s selection, out *Outcome, step func() ([]tree.Change, 
 	}
 	for _, skip := range m.skips() {
 		p := tree.Path(skip.Path)
-		if _, failed := m.retries[p]; failed && s.covers(p) {
+		refused := slices.Contains(s, p) && !tree.SameContent(m.local.Tree.Get(p), m.feed.remote.Get(p))
+		if _, failed := m.retries[p]; refused || failed && s.covers(p) {
 			out.Failed = append(out.Failed, skip)
 		} else if s.covers(p) || slices.ContainsFunc(s, func(named tree.Path) bool { return named.Within(p) }) {
 			out.Skipped = append(out.Skipped, skip)

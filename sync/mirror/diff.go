@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -66,7 +67,7 @@ func (m *Mirror) differences(s selection) (list []Difference) {
 		if inGit(c.Path) {
 			return "only its commits can come home"
 		}
-		held[c.Path] = guard.stays(c)
+		held[c.Path] = cmp.Or(guard.stays(c), held[c.Path.Dir()])
 		return ""
 	}), tree.SetOf(fsbridge.Root))
 	conflicts := tree.SetOf(plan.Conflicts...)
@@ -142,7 +143,7 @@ func patch(p tree.Path, local, remote *tree.Entry, before, after []byte) string 
 		if e == nil {
 			return "/dev/null"
 		}
-		if name := side + "/" + string(p); !strings.ContainsAny(name, "\t\r\n\"\\") {
+		if name := side + "/" + string(p); !strings.ContainsAny(name, " \t\r\n\"\\") {
 			return name
 		}
 		return fmt.Sprintf("%q", side+"/"+string(p))

@@ -286,7 +286,7 @@ func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
 			return errors.New("the sandbox answered a change that was not sent")
 		}
 		c := flight[o.Index]
-		if failures[o.Index] = o.Err.Err(); m.TwoWay && tree.Conflict.Made(o.Aside, c.Path) {
+		if failures[o.Index] = o.Err.Err(); m.TwoWay && !inGit(c.Path) && tree.Conflict.Made(o.Aside, c.Path) {
 			m.notice(fmt.Sprintf("conflict on %s: the host's version stays, and the sandbox's is kept as %s; `sync resolve` settles it", c.Path, o.Aside.Base()))
 		}
 	}

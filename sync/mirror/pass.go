@@ -40,6 +40,7 @@ func (m *Mirror) state(stays func(tree.Change) string) reconcile.State {
 	return reconcile.State{
 		Base: m.journal.Base, Local: m.local.Tree, Remote: m.feed.remote, Own: m.feed.own, Stays: stays,
 		Branch: func(gitDir tree.Path) tree.Path { return gitdir.Branch(m.ctx, m.local.FS, gitDir) },
+		Packed: func(gitDir, branch tree.Path) tree.Hash { return gitdir.Packed(m.ctx, m.local.FS, gitDir, branch) },
 	}
 }
 
@@ -59,6 +60,10 @@ func (m *Mirror) pass() error {
 	if err != nil {
 		m.dirty = tree.SetOf(plan.Roots...)
 		return err
+	}
+	for _, gitDir := range plan.Displaced {
+		m.notice(fmt.Sprintf("the host's checkout moved, so the sandbox's %s is now on the host's branch and commit; "+
+			"`pull --commits` fetches the commits that it made", gitDir))
 	}
 	for _, p := range collisions {
 		plan.ToRemote = append(plan.ToRemote, tree.Change{Path: p})

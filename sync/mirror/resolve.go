@@ -31,7 +31,7 @@ func (m *Mirror) Resolve(ctx context.Context, user User, p tree.Path, keepSandbo
 			return err
 		}
 		if deletions+len(changes) == 0 {
-			return fault.WithFix(fmt.Errorf("there is no conflict and no held deletion at ./%s", p), "`sync status` lists them")
+			return fault.WithFix(fmt.Errorf("there is no conflict and no held deletion at ./%s", p), "`sync status` lists them; for a guarded path, use `pull PATH` or `push PATH`")
 		}
 		out, err := m.edit(changes, "resolve", func([]tree.Change) (apply.Contents, func(), error) {
 			return func(tree.Change) (io.Reader, error) { return nil, errors.New("its copy is gone") }, func() {}, nil

@@ -136,7 +136,7 @@ func (m *Mirror) conflictCopies() []tree.Path {
 	}
 	copies := tree.Set{}
 	for p := range host.Below(fsbridge.Root) {
-		if _, ok := tree.Conflict.Original(p); ok {
+		if _, ok := tree.Conflict.Original(p); ok && !inGit(p) {
 			copies.Add(p)
 		}
 	}
@@ -228,7 +228,7 @@ func (m *Mirror) tell() error {
 	}
 	for i, p := range fresh.Sorted() {
 		if i == maxTold {
-			m.notice(fmt.Sprintf("%d more paths are not copied; `sync status` lists them", len(fresh)-i))
+			m.notice(fmt.Sprintf("not copied either: %s; `sync status` lists all", count(len(fresh)-i, "more path")))
 			break
 		}
 		m.notice(fmt.Sprintf("%s is not copied: %s", p, m.skipped[p]))

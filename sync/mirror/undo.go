@@ -74,6 +74,10 @@ func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Li
 		out.ID = turn.ID
 		out.Outcome, err = m.revert(turn)
 		out.limit()
+		if err == nil && m.feed != nil && m.feed.remote != nil {
+			// The guarded files that it deleted never left the host, so they are in no turn.
+			err = m.overrule(nil)
+		}
 		return err
 	})
 	return out, err

@@ -17,26 +17,55 @@ func (r *planner) visitGit(gitDir tree.Path) {
 	case base != nil && !remote.Is(tree.Dir):
 		r.skip(gitDir, "the sandbox removed it, and `sync` sends it again")
 	default:
-		moved := r.headMoved(gitDir)
-		r.flowIn(gitDir, gitDir, moved)
+		r.flowIn(gitDir, gitDir, r.followCheckout(gitDir))
 	}
 }
 
-// headMoved returns the files that must go in together, if the host's checkout is on another
+// followCheckout returns the files that must go in together, if the host's checkout is on another
 // commit: an index from one commit under the HEAD of another would stage a revert.
-func (r *planner) headMoved(gitDir tree.Path) []tree.Path {
+func (r *planner) followCheckout(gitDir tree.Path) []tree.Path {
 	unit := []tree.Path{gitDir.Join("HEAD")}
+	moved := r.hostWrote(unit[0])
 	if r.Branch != nil {
 		if branch := r.Branch(gitDir); branch != "" {
-			unit = append(unit, gitDir.Join(branch))
+			unit, moved = append(unit, gitDir.Join(branch)), moved || r.branchMoved(gitDir, branch)
 		}
 	}
-	if !slices.ContainsFunc(unit, func(p tree.Path) bool {
-		return r.Local.Get(p) != nil && !tree.SameContent(r.Base.Get(p), r.Local.Get(p))
-	}) {
+	if !moved {
 		return nil
 	}
+	displaced := false
+	for _, p := range unit {
+		base, remote := r.Base.Get(p), r.Remote.Get(p)
+		if !remote.Is(tree.File) || tree.SameContent(base, remote) || tree.SameContent(r.Local.Get(p), remote) {
+			continue
+		}
+		if displaced = true; r.Local.Get(p) == nil {
+			r.send(p, remote, nil) // it would hide the host's packed ref
+		}
+	}
+	if displaced {
+		r.Displaced = append(r.Displaced, gitDir)
+	}
 	return append(unit, gitDir.Join("index"))
+}
+
+func (r *planner) hostWrote(p tree.Path) bool {
+	return r.Local.Get(p) != nil && !tree.SameContent(r.Base.Get(p), r.Local.Get(p))
+}
+
+func (r *planner) branchMoved(gitDir, branch tree.Path) bool {
+	p := gitDir.Join(branch)
+	switch base := r.Base.Get(p); {
+	case r.Local.Get(p) != nil:
+		return r.hostWrote(p)
+	case !r.hostWrote(gitDir.Join("packed-refs")):
+		return false
+	case base != nil:
+		return base.Hash != r.Packed(gitDir, branch)
+	}
+	// It was packed before too, and the base has only a hash of that. A move rewrites the index.
+	return r.hostWrote(gitDir.Join("index"))
 }
 
 func (r *planner) flowIn(gitDir, p tree.Path, moved []tree.Path) {
@@ -47,6 +76,8 @@ func (r *planner) flowIn(gitDir, p tree.Path, moved []tree.Path) {
 	case local.Is(tree.Other):
 		r.Skipped = append(r.Skipped, Skip{p, local.Target, true})
 		return
+	case local != nil && inside == "/HEAD" && moved != nil:
+		r.replace(p, base, local) // even if it is the same: by this the sandbox knows of the move
 	case tree.SameContent(local, remote):
 		if hostChanged {
 			r.agree(p, local)

@@ -24,6 +24,8 @@ type State struct {
 	// Branch returns the file of the branch that is checked out in one of the host's .git
 	// directories, such as refs/heads/main, or "". Nil knows of none.
 	Branch func(gitDir tree.Path) tree.Path
+	// Packed returns the hash that a branch's file would have, from the host's packed-refs. It goes with Branch.
+	Packed func(gitDir, branch tree.Path) tree.Hash
 }
 
 // A Plan is what to do. Its lists are sorted.
@@ -36,6 +38,8 @@ type Plan struct {
 	// Conflicts are the paths in ToRemote that both sides changed.
 	Conflicts []tree.Path
 	Skipped   []Skip
+	// Displaced are the .git directories in which the host's checkout replaces one that the sandbox had moved.
+	Displaced []tree.Path
 }
 
 // A Skip is a path on which the sides stay different.

@@ -55,6 +55,16 @@ func (l Label) Made(aside, p Path) bool {
 	return ok && l.beside(p, when) == aside
 }
 
+// Marks reports whether p, or a directory above it, has a name that Beside makes.
+func (l Label) Marks(p Path) bool {
+	for ; strings.Contains(string(p), string(l)); p = p.Dir() {
+		if _, _, _, ok := l.split(p.Base()); ok {
+			return true
+		}
+	}
+	return false
+}
+
 func (l Label) split(name string) (stem, when, ext string, ok bool) {
 	at := strings.LastIndex(name, string(l))
 	if at < 0 || len(name) < at+len(l)+len(labelTime) {
