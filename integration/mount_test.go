@@ -172,6 +172,11 @@ func TestMountRefusals(t *testing.T) {
 	if err := os.Mkdir(m.dir+"/.openclaw/sandbox-skills", 0o755); !errors.Is(err, syscall.EROFS) {
 		t.Errorf("a write to the generated skills: %v", err)
 	}
+	e.SetSandbox("workspaceAccess", "ro")
+	e.Sh("true")
+	if err := os.WriteFile(m.dir+"/f", nil, 0o644); !errors.Is(err, syscall.EROFS) {
+		t.Errorf("a write after access has become ro: %v", err)
+	}
 	e.Must("sandbox", "recreate", "--force")
 	if m.mounted() {
 		t.Error("the mount outlived its sandbox")

@@ -155,7 +155,7 @@ func TestRefusedWrites(t *testing.T) {
 	err := r.turn(func() { t.Error("the call ran without the write") })
 	r.fails(err, view.Refused)
 	kept, _ := filepath.Glob(r.options.RefusedDir + "/*")
-	if len(kept) != 1 || !strings.Contains(fmt.Sprint(err), kept[0]) || !strings.Contains(fmt.Sprint(err), "no space") {
+	if len(kept) != 1 || !strings.Contains(fmt.Sprint(err), filepath.Base(kept[0])) || !strings.Contains(fmt.Sprint(err), "no space") {
 		t.Fatalf("kept %q, and said: %v", kept, err)
 	}
 	r.equal(r.shIn("/", "cat "+kept[0]), "better")
@@ -177,6 +177,23 @@ func TestRefusedWrites(t *testing.T) {
 	r.check(err)
 	r.fails(file.Sync(), syscall.EDQUOT)
 	r.fails(file.Close(), syscall.EDQUOT)
+}
+
+func TestACopyThatFailsDoesNotCostTheOriginal(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("echo only >early; echo only >late"))
+	r.sh("cat early")
+	r.refuse("write copy", syscall.ENOSPC)
+	r.link.Stall()
+	r.sh("cat early >copy; rm early")
+	r.link.Resume()
+	r.drain()
+	r.fails(unix.Unlink(r.in("late")), syscall.ENOSPC)
+	r.check(unix.Unlink(r.in("copy")))
+	r.fails(r.view.TakeRefusals(), view.Refused)
+	r.run("true")
+	r.equal(r.sh("rm late; cat *"), "only")
+	r.equal(r.run("ls"), "early")
 }
 
 func TestAWriteNeverLandsInTheFileThatReplacedItsOwn(t *testing.T) {

@@ -89,7 +89,9 @@ func newMounts(d *daemon) hooks {
 		stage: ms.refuseWorkspaceInMount,
 		furnish: func(_ context.Context, _ *call, sb *runner.Sandbox) error {
 			for _, m := range ms.of(sb) {
-				m.reachThrough(sb)
+				if m.reachThrough(sb); mayOnlyRead(sb.Spec) && sb.Spec.AgentID == m.record.Spec.AgentID {
+					m.view.Freeze() // the config has changed since
+				}
 			}
 			return nil
 		},
@@ -123,6 +125,8 @@ func (c *call) alignMounts(ctx context.Context, sb *runner.Sandbox) error {
 	}
 	return order.Turn(ctx, views, func(ahead []order.Mark) ([]order.Mark, error) { return protocol.Turn.Call(ctx, sb.Conn, ahead) })
 }
+
+func mayOnlyRead(spec *policy.Spec) bool { return spec.Sandboxed && spec.Access == policy.AccessRO }
 
 func everyMount(*mounted) bool { return true }
 
@@ -159,7 +163,7 @@ func (ms *mounts) refuseWorkspaceInMount(_ context.Context, _ *call, sb *runner.
 }
 
 func (ms *mounts) serveMount(ctx context.Context, c *call, args MountArgs, s *wire.Stream) error {
-	args.ReadOnly = args.ReadOnly || c.spec.Sandboxed && c.spec.Access == policy.AccessRO
+	args.ReadOnly = args.ReadOnly || mayOnlyRead(c.spec)
 	if err := ms.checkPlace(c.spec, args.Dir); err != nil {
 		return err
 	}

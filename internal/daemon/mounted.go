@@ -53,7 +53,7 @@ func (m *mounted) busy() bool {
 func (m *mounted) info() MountInfo {
 	status, layout := m.view.Status(), m.sandbox.Load().Layout
 	return MountInfo{
-		Dir: m.record.Dir, Sandbox: layout.Name, Workspace: layout.Workspace, Mounted: m.attached(), ReadOnly: m.record.ReadOnly, Trust: m.record.Trust,
+		Dir: m.record.Dir, Sandbox: layout.Name, Workspace: layout.Workspace, Mounted: m.attached(), ReadOnly: status.ReadOnly, Trust: m.record.Trust,
 		Connected: status.Connected, PendingWrites: status.Pending, PendingBytes: status.PendingBytes, Refused: status.Refused,
 	}
 }
@@ -81,7 +81,7 @@ func (ms *mounts) claim(sb *runner.Sandbox, args MountArgs) (m *mounted, isNew b
 	defer ms.changing.Unlock()
 	for _, other := range ms.at(args.Dir) {
 		switch {
-		case other.attached() && other.record.Key == sb.Key && other.record.MountArgs == args && !args.Foreground:
+		case other.attached() && other.record.Key == sb.Key && other.record.MountArgs == args && other.view.Status().ReadOnly == args.ReadOnly && !args.Foreground:
 			return other, false, nil
 		case !isClosed(other.detached):
 			return nil, false, fault.WithFix(fmt.Errorf("%s is already mounted", args.Dir), "`unmount` it first")

@@ -29,8 +29,9 @@ const (
 // too: else a half-written file would be renamed over a good one, or a file that was to be moved
 // aside would be overwritten.
 type breakage struct {
-	seq uint64
-	err error
+	seq  uint64
+	err  error
+	ours bool // what is at the path is our own, incomplete file
 }
 
 // applySome applies the first ops of a batch, reports on them, and returns the rest.
@@ -95,6 +96,15 @@ func (s *session) blocked(op *protocol.Op) error {
 	if len(s.broken) == 0 || !op.Kind.Changes() {
 		return nil
 	}
+	// A file may be removed because it has been copied, and the copy be what is incomplete.
+	if op.Kind == protocol.Unlink && op.Undoes == 0 {
+		if s.broken[op.Path].ours && s.broken[op.Path].seq > op.Saw {
+			return nil
+		}
+		if s.lostData.seq > op.Saw {
+			return s.lostData.err
+		}
+	}
 	if len(s.ledger.Refusals) == 0 {
 		maps.DeleteFunc(s.broken, func(_ fsbridge.Path, b breakage) bool { return b.seq <= op.Saw })
 	}
@@ -111,11 +121,15 @@ func (s *session) blocked(op *protocol.Op) error {
 func (s *session) markBroken(op *protocol.Op, err error) {
 	switch op.Kind {
 	case protocol.Link:
-		s.broken[op.To] = breakage{op.Seq, err}
+		s.broken[op.To] = breakage{seq: op.Seq, err: err}
 	case protocol.Open, protocol.Write, protocol.Mkdir, protocol.Rename:
 		for _, p := range op.Paths() {
-			s.broken[p] = breakage{op.Seq, err}
+			before := s.broken[p]
+			s.broken[p] = breakage{op.Seq, err, op.Kind == protocol.Write && (before.ours || before.seq <= op.Saw)}
 		}
+	}
+	if op.Kind == protocol.Write && !op.Deleted {
+		s.lostData = breakage{seq: op.Seq, err: err}
 	}
 }
 

@@ -115,18 +115,19 @@ type session struct {
 	applied progress
 	ended   chan struct{}
 
-	mu      sync.Mutex // held for a step
-	closed  bool
-	watcher fsbridge.Watcher // nil where there are no events
-	listed  dirSet           // the directories that the host has been sent
-	linked  linkedFiles
-	ledger  *ledger
-	broken  map[fsbridge.Path]breakage
-	reports uint64
-	steps   uint64 // taken so far
-	visits  map[fsbridge.Path]*visit
-	pushed  allowance
-	space   fsbridge.Space // as last reported
+	mu       sync.Mutex // held for a step
+	closed   bool
+	watcher  fsbridge.Watcher // nil where there are no events
+	listed   dirSet           // the directories that the host has been sent
+	linked   linkedFiles
+	ledger   *ledger
+	broken   map[fsbridge.Path]breakage
+	lostData breakage // the last write that was refused
+	reports  uint64
+	steps    uint64 // taken so far
+	visits   map[fsbridge.Path]*visit
+	pushed   allowance
+	space    fsbridge.Space // as last reported
 }
 
 func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, stream *wire.Stream) error {

@@ -28,6 +28,7 @@ type file struct {
 	pinFailed bool
 	writing   bool  // for writing
 	refused   error // of a write
+	told      bool  // its writer has been given that error
 
 	stamped   time.Time // since when its stamp has been known
 	disguised bool      // the kernel's pages may hold what a guard showed
@@ -152,7 +153,7 @@ func (v *View) Write(c Caller, handleID uint64, data []byte, offset int64, atEnd
 	case n.file == nil:
 		return syscall.EISDIR
 	case n.file.refused != nil:
-		return n.file.refused
+		return v.tell(n.file)
 	}
 	if atEnd {
 		// The kernel may have the wrong end; and before Linux 6.6, it keeps pages that a direct write changes.

@@ -152,6 +152,9 @@ func (v *View) Remove(c Caller, dirID uint64, text string, wantDir bool) error {
 	if at.node() == nil {
 		return syscall.ENOENT
 	}
+	if err := v.spare(at.node()); err != nil {
+		return err
+	}
 	certain, err := v.removable(c, at, wantDir)
 	if err != nil {
 		return err

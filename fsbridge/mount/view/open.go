@@ -177,7 +177,7 @@ func (v *View) openForWriting(c Caller, n *node, flags fsbridge.OpenFlags) error
 		f.pinSeq, f.pinFailed = o.Op.Seq, false
 	}
 	if f.pinned, f.writing = true, true; f.writers == 0 {
-		f.refused = nil
+		f.refused, f.told = nil, false
 	}
 	if flags&fsbridge.Truncate != 0 {
 		v.resize(n, 0)
@@ -247,7 +247,7 @@ func (v *View) Flush(handleID uint64) error {
 	if h == nil || h.flags&fsbridge.Write == 0 {
 		return nil
 	}
-	return h.node.file.refused
+	return v.tell(h.node.file)
 }
 
 // Release ends a handle.

@@ -41,7 +41,7 @@ type op struct {
 
 // admit is the first step of every change: it waits for room in the spool.
 func (v *View) admit(c Caller) error {
-	if v.options.ReadOnly {
+	if v.options.ReadOnly || v.frozen {
 		return syscall.EROFS
 	}
 	return v.wait(c, func() bool { return len(v.pending) < maxPendingOps && v.pendingBytes < maxPendingBytes })

@@ -3,9 +3,11 @@ package view
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"clawbridge/fsbridge/mount/protocol"
 	"clawbridge/fsbridge/mount/spool"
@@ -15,13 +17,19 @@ import (
 // Refused is the class of the error that reports writes which the sandbox did not take.
 const Refused fault.Code = "write-refused"
 
-// maxRefusalLines is how many refused files are named. The data of all is kept.
-const maxRefusalLines = 8
+const (
+	// maxRefusalLines is how many refused files are named. The data of all is kept.
+	maxRefusalLines = 8
+	// waryTime is how long after a refusal a removal may belong to the same command.
+	waryTime = 2 * time.Second
+)
 
 // refusals are the ops that failed after their system calls had succeeded.
 type refusals struct {
 	lines    []string // until a tool call or an unmount has reported them
 	unsynced error    // until an fsync has
+	// unnoticed is when data was last refused whose writer believes all is well.
+	unnoticed time.Time
 }
 
 // reasonOf returns an error with an errno and no words of the sandbox's choosing.
@@ -46,7 +54,7 @@ func (v *View) keepRefused(settled []*op) error {
 			if err != nil {
 				return fmt.Errorf("keep a refused write: %w", err)
 			}
-			line += " (kept in " + fault.Printable(kept) + ")"
+			line += " (kept as " + fault.Printable(filepath.Base(kept)) + ")"
 		}
 		switch i := slices.IndexFunc(lines, func(other string) bool { return strings.HasPrefix(other, subject) }); {
 		case i >= 0 && o.Op.Kind == protocol.Write:
@@ -59,7 +67,9 @@ func (v *View) keepRefused(settled []*op) error {
 		}
 		v.refusals.unsynced = o.err
 		if o.node != nil && o.node.file != nil {
-			o.node.file.refused = o.err
+			if o.node.file.refused = o.err; o.Op.Kind == protocol.Write && !o.node.file.told {
+				v.refusals.unnoticed = time.Now()
+			}
 		}
 	}
 	if slices.Equal(lines, v.refusals.lines) {
@@ -67,6 +77,23 @@ func (v *View) keepRefused(settled []*op) error {
 	}
 	v.refusals.lines = lines
 	return v.spool.SetUnreported(lines)
+}
+
+// tell returns the refusal of a write to f, for its writer.
+func (v *View) tell(f *file) error {
+	if f.refused != nil {
+		f.told, v.refusals.unnoticed = true, time.Time{}
+	}
+	return f.refused
+}
+
+// spare keeps a command that has copied n, and not noticed that the copy failed, from removing it.
+func (v *View) spare(n *node) error {
+	if time.Since(v.refusals.unnoticed) > waryTime || n.dir != nil || n.file != nil && n.file.refused != nil {
+		return nil
+	}
+	v.refusals.unnoticed = time.Now()
+	return v.refusals.unsynced
 }
 
 // TakeRefusals reports the writes that the sandbox has refused, each once.

@@ -68,6 +68,7 @@ type View struct {
 	mu      sync.Mutex
 	changed chan struct{} // closed at the next change, if anybody waits
 	sealed  bool          // the user's calls are refused
+	frozen  bool          // changes are refused, although it was not mounted so
 	closed  bool
 	feed    *feed // nil while there is none
 	feedErr error // why not
@@ -153,7 +154,7 @@ func (v *View) Ready(ctx context.Context) error {
 
 // Status describes a view for people.
 type Status struct {
-	Connected bool
+	Connected, ReadOnly bool
 	// Pending counts the changes that the sandbox has not acknowledged.
 	Pending      int
 	PendingBytes int64
@@ -168,7 +169,14 @@ func (v *View) Status() Status {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	silent := !v.awaiting.IsZero() && time.Since(v.awaiting) > 4*pingAfter
-	return Status{v.connected() && !silent, v.unsentChanges(), v.pendingBytes, v.refusals.lines, v.entries}
+	return Status{v.connected() && !silent, v.options.ReadOnly || v.frozen, v.unsentChanges(), v.pendingBytes, v.refusals.lines, v.entries}
+}
+
+// Freeze refuses all further changes, as if the view were read-only.
+func (v *View) Freeze() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.frozen = true
 }
 
 // Seal makes all further calls of the user fail, so that the spool can only shrink.
