@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"clawbridge/internal/resident"
+	"clawbridge/runner/process"
 )
 
 // attach hands its stdin and stdout to the resident, so that no byte is relayed, and stays until
@@ -82,6 +83,7 @@ func receiveFDs(conn *net.UnixConn) ([]int, error) {
 
 // pollable makes Close interrupt a read or a write.
 func pollable(fd int) *os.File {
+	process.WidenPipe(uintptr(fd))
 	_ = syscall.SetNonblock(fd, true) // a bad descriptor fails at its first use
 	return os.NewFile(uintptr(fd), "link")
 }

@@ -183,7 +183,7 @@ func (o *output) copy(buf []byte) error {
 		case err != nil: // EOF, or EIO from a pty
 			return nil
 		case total < maxPipeBytes && total+n >= maxPipeBytes:
-			withFD(o.from, widen) // only now, as a user's pipes share a quota
+			withFD(o.from, WidenPipe) // only now, as a user's pipes share a quota
 		}
 		total += n
 		if _, err := o.to.Write(buf[:n]); err != nil {

@@ -24,4 +24,5 @@ func tasks() []task {
 	return all
 }
 
-func widen(uintptr) {}
+// WidenPipe does nothing: a pipe grows by itself.
+func WidenPipe(uintptr) {}

@@ -56,5 +56,5 @@ func tasks() []task {
 	return all
 }
 
-// widen makes a pipe hold more, for fewer wake-ups in bulk output.
-func widen(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, maxPipeBytes) }
+// WidenPipe makes a pipe hold more, for fewer wake-ups in bulk output.
+func WidenPipe(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, maxPipeBytes) }
