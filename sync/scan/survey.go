@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/heap"
 	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/tree"
 )
@@ -121,6 +122,7 @@ func (s *survey) list(dir tree.Path, only tree.Set) {
 	}
 	entries, err := s.FS.List(s.ctx, dir)
 	s.mu.Lock()
+	heap.Expect(s.visited)
 	if s.visited += len(entries); s.visited > maxVisited {
 		s.err = tree.ErrTooLarge
 	} else if err != nil && dir == fsbridge.Root {

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"clawbridge/internal/wire"
+	"clawbridge/sync/internal/heap"
 	"clawbridge/sync/tree"
 )
 
@@ -39,6 +40,7 @@ func RecvList[T Weighed](s *wire.Stream) ([]T, error) {
 			weight += element.Weight() + 32
 		}
 		list = append(list, part...)
+		heap.Expect(len(list))
 	}
 	return nil, tree.ErrTooLarge
 }
