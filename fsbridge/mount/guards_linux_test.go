@@ -105,6 +105,11 @@ func checkGitWorks(t *testing.T, place setup) {
 		git clone -q --shared $OUTSIDE/private ../thief`))
 	r.equal(r.sh(`cd work; git config user.name Someone; git config user.name; git config core.hooksPath || true; git rev-parse --abbrev-ref @{u}`), "Someone\norigin/main")
 	r.equal(r.run(`cd work; git config user.name; git config core.hooksPath; git x`), "Someone\n.husky\nx")
+	// Also when the mount has dropped its copy of the new config before that is put in place.
+	r.sh("cat work/.git/config >work/.git/next")
+	r.run("touch work/.git/next")
+	r.sh("mv work/.git/next work/.git/config")
+	r.equal(r.run("git -C work config core.hooksPath"), ".husky")
 	r.equal(r.sh(`git -C borrower log --format=%s; git -C thief log 2>/dev/null || true`), "one")
 	r.sh(`cd work; git pull -q; git log -1 config; git worktree add -q ../mine; cd ../tree; echo 2 >f; git commit -qam two`)
 	r.equal(r.run(`git -C work log -1 --format=%s tree; git -C mine status -s; git -C work worktree prune -v`), "two")

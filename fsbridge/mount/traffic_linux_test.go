@@ -69,10 +69,12 @@ func TestOneFileAndRandomReadsFetchLittle(t *testing.T) {
 	})), 20*128<<10)
 }
 
+// It is not parallel: a child that is being forked holds the guest's files, and a close that comes
+// late looks like somebody else's.
 func TestOurOwnWritesStayCached(t *testing.T) {
-	t.Parallel()
 	r := newRig(t, distant)
 	r.sh("mkdir d; seq 300000 >d/big; echo small >tmp; mv tmp d/small; echo more >>d/small; chmod 600 d/*")
+	r.quiet()
 	want := r.run("cat d/* | cksum")
 	r.quiet()
 	// The direct read passes the kernel's pages by, and shows our own cache.

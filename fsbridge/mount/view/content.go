@@ -44,7 +44,6 @@ type content struct {
 
 	unsettled  bool   // it may change without its stamp showing it
 	turn       uint64 // in which it began
-	written    bool   // by the user
 	prefetched bool
 	shown      bool // by a guard, with this size:
 	shownSize  int64
@@ -179,7 +178,7 @@ func (v *View) write(n *node, data []byte, offset int64, atEnd bool) error {
 	}
 	old, end := n.info.Size, offset+int64(len(data))
 	v.resize(n, max(old, end))
-	n.info.ModTime, f.written, f.writing = n.info.ChangeTime, true, true
+	n.info.ModTime, f.writing = n.info.ChangeTime, true
 	for len(data) > 0 {
 		index, within := offset/blockBytes, int(offset%blockBytes)
 		part := data[:min(len(data), blockBytes-within)]

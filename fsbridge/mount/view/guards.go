@@ -191,12 +191,12 @@ func (v *View) measureGitFile(c Caller, n *node) {
 // restoreGitFile undoes the guard's rewriting in a file that the user has written from what was
 // shown, so that the sandbox keeps its settings.
 func (v *View) restoreGitFile(c Caller, n *node, role guard.Role) error {
-	if !role.Rewritten() || !n.info.Mode.IsRegular() || n.file == nil || !n.file.written {
+	if !role.Rewritten() || !n.info.Mode.IsRegular() {
 		return nil
 	}
 	dirty := n.dirty
 	content, err := v.readWhole(c, n)
-	if errors.Is(err, syscall.EFBIG) || n.dirty != dirty {
+	if errors.Is(err, syscall.EFBIG) || errors.Is(err, syscall.EACCES) || n.dirty != dirty {
 		return nil
 	} else if err != nil {
 		return err

@@ -181,7 +181,7 @@ func (v *View) openForWriting(c Caller, n *node, flags fsbridge.OpenFlags) error
 	}
 	if flags&fsbridge.Truncate != 0 {
 		v.resize(n, 0)
-		n.info.ModTime, f.written = n.info.ChangeTime, true
+		n.info.ModTime = n.info.ChangeTime
 	} else {
 		n.info.ChangeTime = changeTime
 	}
@@ -208,7 +208,7 @@ func (v *View) Create(c Caller, dirID uint64, text string, flags fsbridge.OpenFl
 	}
 	n := v.newOwnNode(at.dir, perm)
 	f := v.fileOf(n)
-	f.opens, f.pinned, f.writing, f.written = 1, true, true, true
+	f.opens, f.pinned, f.writing = 1, true, true
 	request := protocol.Op{
 		Kind: protocol.Open, Handle: v.handleOf(n), Path: p, Mode: perm,
 		Flags: fsbridge.Create | flags&(fsbridge.Exclusive|fsbridge.Truncate|fsbridge.Append),
