@@ -73,6 +73,8 @@ func TestSSHCustomCommandCarriesTheStream(t *testing.T) {
 		e.Environ = append(e.Environ, "MY_KEY="+e.ReadFile(e.Server.IdentityFile))
 		sshBasics(t, e)
 		e.ReadFile(e.Dir + "/uses")
+		e.SetSandbox("ssh.knownHostsFile", e.WriteFile(e.Dir+"/no hosts", ""))
+		e.Fails(125, []string{"host key is unknown", "fingerprint"}, "run", "--", "true")
 	})
 }
 

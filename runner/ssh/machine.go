@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -103,6 +104,15 @@ func (m *Machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 }
 
 func (m *Machine) failed(err error) error {
+	// A program that carries the stream logs in by itself, and only its words tell why it could not.
+	if end, ok := errors.AsType[*client.EndError](err); ok && end.Status == nil {
+		switch {
+		case strings.Contains(end.Stderr, "Host key verification failed"):
+			err = fault.WithFix(err, "the host key is unknown or has changed: log in once with ssh itself, which shows its fingerprint")
+		case strings.Contains(end.Stderr, "Permission denied ("):
+			err = fault.WithFix(err, "name a key that the account accepts in sandbox.ssh.identityFile, or add it to the agent with ssh-add")
+		}
+	}
 	if m.plain {
 		return fault.Unavailable.Errorf("start plain mode on %s: %w", m.name, err)
 	}

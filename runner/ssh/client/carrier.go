@@ -96,7 +96,7 @@ func (c *carrier) Connect(ctx context.Context, ask Ask) (Conn, error) {
 			if ask == nil {
 				return "", errors.New("nobody is here to ask")
 			}
-			return ask(ctx, prompt)
+			return c.env.orAskpass(ask)(ctx, prompt)
 		})
 		if err != nil {
 			conn.end()

@@ -51,7 +51,7 @@ func (t Tunnel) Host() Host {
 func (h *hop) String() string { return h.user + "@" + knownHostsName(h.host, h.port) }
 
 func (h *hop) Connect(ctx context.Context, ask Ask) (Conn, error) {
-	conn, err := h.connect(ctx, ask)
+	conn, err := h.connect(ctx, h.env.orAskpass(ask))
 	if err != nil {
 		return nil, err
 	}

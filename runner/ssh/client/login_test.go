@@ -2,8 +2,10 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -92,6 +94,18 @@ func TestPassphraseIsAskedOnceAndOnlyIfNeeded(t *testing.T) {
 		s.must(err)
 		conn.Close()
 	}
+}
+
+func TestAskpassServesACallerWithoutATerminal(t *testing.T) {
+	s := newSetup(t)
+	s.settings.Identity.File = s.lock(s.server.Identity, "locked")
+	s.ask = func(context.Context, string) (string, error) { return "", errors.New("no terminal") }
+	program := s.write("askpass", "#!/bin/sh\necho sesame\n")
+	s.must(os.Chmod(program, 0o700))
+	s.env = append(s.env, "SSH_ASKPASS="+program)
+	s.isRefused("no terminal")
+	s.env = append(s.env, "SSH_ASKPASS_REQUIRE=force")
+	s.works()
 }
 
 func TestUserCertificate(t *testing.T) {
