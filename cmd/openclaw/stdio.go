@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"clawbridge/internal/fault"
+	"clawbridge/runner/process"
 )
 
 // input is stdin as a command gets it.
@@ -42,8 +43,15 @@ type output struct {
 	steps *atomic.Uint64 // odd during a write
 }
 
+// bulkSteps is the write from which output counts as bulk, and a pipe is worth widening.
+const bulkSteps = 2*64 + 1
+
 func (o output) Write(p []byte) (int, error) {
-	o.steps.Add(1)
+	if o.steps.Add(1) == bulkSteps {
+		if raw, err := o.file.SyscallConn(); err == nil {
+			_ = raw.Control(process.WidenPipe)
+		}
+	}
 	defer o.steps.Add(1)
 	n, err := o.file.Write(p)
 	if errors.Is(err, syscall.EPIPE) {

@@ -37,6 +37,7 @@ func (op Op[Args, Result]) handle(d *daemon, handler func(context.Context, *call
 			return err
 		}
 		c.finish() // before the client can make its next call
+		s.Finishing()
 		return s.Send(result)
 	})
 }

@@ -27,6 +27,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -120,6 +121,9 @@ func Main(stateDir string) error {
 	if err != nil {
 		return err
 	}
+	// The SSH library allocates for every packet, and on a small heap the collector would run without
+	// pause. These pages are never touched.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	d := &daemon{

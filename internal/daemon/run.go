@@ -64,6 +64,7 @@ func serveRun(ctx context.Context, c *call, args RunArgs, s *wire.Stream) error 
 	}
 	return process.Serve(ctx, s, process.InGuest{Conn: sb.Conn, Views: c.views(sb)}, cmd, func(err error) error {
 		c.finish()
+		s.Finishing()
 		if errors.Is(err, process.ErrBadWorkdir) && cmd.Dir == sb.Layout.Workspace && sb.Spec.Sandboxed {
 			return tools.LostWorkspace(err)
 		}

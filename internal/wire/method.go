@@ -17,7 +17,8 @@ import (
 
 // A Conn opens streams to one peer. It is safe for concurrent use.
 type Conn interface {
-	// Open starts a call of the named method. The stream ends with ctx.
+	// Open starts a call of the named method, which the peer hears of with the first write. The
+	// stream ends with ctx.
 	Open(ctx context.Context, method string) (*Stream, error)
 }
 
@@ -90,6 +91,7 @@ func (m Method[Request, Response]) Handle(r *Router, handler func(context.Contex
 		if err != nil {
 			return err
 		}
+		s.Finishing()
 		return s.Send(response)
 	})
 }

@@ -85,7 +85,7 @@ func (m *Mux) Open(ctx context.Context, method string) (*Stream, error) {
 	}
 	s := m.newStream(m.nextID)
 	m.nextID += 2
-	m.enqueue(frameOpen, s.id, []byte(method))
+	m.hold(frameOpen, s.id, []byte(method)) // it goes with the request
 	stop := context.AfterFunc(ctx, func() { s.close(context.Cause(ctx), nil) })
 	s.onEnd = func(error) { stop() }
 	return s, nil
@@ -135,11 +135,17 @@ func lost(cause error) error {
 
 // enqueue needs m.mu.
 func (m *Mux) enqueue(kind byte, id uint32, payload []byte) {
+	m.hold(kind, id, payload)
+	m.queued.Signal()
+}
+
+// hold is enqueue for a frame that another follows at once, so that they share a packet. Each packet
+// wakes every process on the way.
+func (m *Mux) hold(kind byte, id uint32, payload []byte) {
 	m.unsent = append(m.unsent, kind)
 	m.unsent = binary.BigEndian.AppendUint32(m.unsent, id)
 	m.unsent = binary.BigEndian.AppendUint32(m.unsent, uint32(len(payload)))
 	m.unsent = append(m.unsent, payload...)
-	m.queued.Signal()
 }
 
 // write sends all that has gathered in one go, so a burst of calls shares a packet.

@@ -27,15 +27,16 @@ type Stream struct {
 	urgent  chan []byte
 
 	// Guarded by mux.mu.
-	changed sync.Cond
-	inbox   inbox
-	owed    int // bytes received and not yet credited back
-	window  int // the most that may be owed
-	credit  int
-	gotEnd  bool
-	sentEnd bool
-	err     error
-	onEnd   func(error)
+	changed   sync.Cond
+	inbox     inbox
+	owed      int // bytes received and not yet credited back
+	window    int // the most that may be owed
+	credit    int
+	gotEnd    bool
+	finishing bool
+	sentEnd   bool
+	err       error
+	onEnd     func(error)
 }
 
 func (m *Mux) newStream(id uint32) *Stream {
@@ -100,17 +101,34 @@ func (s *Stream) Write(p []byte) (int, error) {
 		case s.sentEnd:
 			return written, ErrClosed
 		case s.credit == 0:
+			m.queued.Signal()
 			s.changed.Wait()
 		case len(m.unsent) >= queueLimit:
+			m.queued.Signal()
 			m.drained.Wait()
 		default:
 			n := min(len(p)-written, s.credit, maxFrameBytes)
-			m.enqueue(frameData, s.id, p[written:written+n])
+			s.send(frameData, p[written:written+n])
 			s.credit -= n
 			written += n
 		}
 	}
 	return written, nil
+}
+
+// send needs mux.mu.
+func (s *Stream) send(kind byte, payload []byte) {
+	if s.mux.hold(kind, s.id, payload); !s.finishing {
+		s.mux.queued.Signal()
+	}
+}
+
+// Finishing says that the handler will wait for nothing more before it returns. What it still sends
+// then travels in one packet with its end.
+func (s *Stream) Finishing() {
+	s.mux.mu.Lock()
+	defer s.mux.mu.Unlock()
+	s.finishing = true
 }
 
 // CloseWrite gives the peer io.EOF after what has been written.
@@ -119,7 +137,7 @@ func (s *Stream) CloseWrite() error {
 	defer s.mux.mu.Unlock()
 	if s.err == nil && !s.sentEnd {
 		s.sentEnd = true
-		s.mux.enqueue(frameEnd, s.id, nil)
+		s.send(frameEnd, nil)
 		s.changed.Broadcast()
 	}
 	return s.err

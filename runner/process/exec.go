@@ -34,6 +34,7 @@ func Handle(router *wire.Router, starter Starter, feeds *order.Feeds) {
 			if unreached == nil {
 				back = feeds.Flush(call, request.Ahead)
 			}
+			s.Finishing()
 			return err
 		})
 		if err = cmp.Or(unreached, err); err != nil {
