@@ -2,12 +2,36 @@ package integration
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"testing"
 
 	"clawbridge/integration/harness"
+	"clawbridge/integration/slowlink"
 	"clawbridge/integration/sshd"
 )
+
+// BenchmarkLink gives the round trip that the targets count from. Timers make it longer than nominal.
+func BenchmarkLink(b *testing.B) {
+	e := harness.New(b)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	e.Check(err)
+	defer listener.Close()
+	near, err := net.Dial("tcp", slowlink.Far(b, listener.Addr().String()).Addr())
+	e.Check(err)
+	defer near.Close()
+	far, err := listener.Accept()
+	e.Check(err)
+	defer far.Close()
+	go func() { _, _ = io.Copy(far, far) }()
+	harness.Compare(b, "one byte there and back", 51, harness.Contender{Name: "the far link", Work: func() {
+		_, err := near.Write([]byte{0})
+		e.Check(err)
+		_, err = near.Read([]byte{0})
+		e.Check(err)
+	}})
+}
 
 func BenchmarkRun(b *testing.B) {
 	harness.EachLink(b, func(b *testing.B, e *harness.Env) {
