@@ -114,10 +114,14 @@ func (g *Gateway) redeem(token string) bool {
 // pagePolicy keeps the container's pages, which run in the user's own browser, from calling anything else.
 const pagePolicy = "default-src 'self' 'unsafe-inline' data: blob: ws://%s; form-action 'none'; frame-ancestors 'none'"
 
+func (g *Gateway) confine(header http.Header) {
+	header.Set("Cache-Control", "no-store")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Content-Security-Policy", fmt.Sprintf(pagePolicy, g.host))
+}
+
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("Referrer-Policy", "no-referrer")
-	w.Header().Set("Content-Security-Policy", fmt.Sprintf(pagePolicy, g.host))
+	g.confine(w.Header())
 	b := g.browser.Load()
 	view, viewing := strings.CutPrefix(r.URL.Path, "/view/")
 	key, file, _ := strings.Cut(view, "/")
@@ -171,6 +175,8 @@ func (g *Gateway) pass(w http.ResponseWriter, r *http.Request, b *Browser, port 
 		ModifyResponse: func(response *http.Response) error {
 			response.Header.Del("Set-Cookie")
 			response.Header.Del("Clear-Site-Data")
+			response.Header.Del("Referrer-Policy") // the last of several wins
+			g.confine(w.Header())                  // again, as the proxy clears them after a 1xx answer
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {

@@ -75,6 +75,27 @@ func TestEachServiceNeedsItsOwnSecretAndGetsNoCredentials(t *testing.T) {
 	}
 }
 
+func TestAContainerCannotShedThePagePolicy(t *testing.T) {
+	container := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+		w.Header().Set("Referrer-Policy", "unsafe-url")
+	}))
+	defer container.Close()
+	g := newGateway("127.0.0.1:1", &Browser{
+		settings: policy.Browser{NoVNCPort: container.Listener.Addr().(*net.TCPAddr).Port}, transport: &http.Transport{DisableKeepAlives: true},
+	})
+	front := httptest.NewServer(g)
+	defer front.Close()
+	answer, err := front.Client().Get(front.URL + "/view/" + g.viewKey + "/vnc.html")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	if got := answer.Header; got.Get("Content-Security-Policy") != fmt.Sprintf(pagePolicy, g.host) || strings.Join(got.Values("Referrer-Policy"), ",") != "no-referrer" {
+		t.Errorf("the page came with %v", got)
+	}
+}
+
 func TestSecretsArePrivateAndOfAKnownFormat(t *testing.T) {
 	spec := &policy.Spec{StateDir: t.TempDir(), Slug: "s"}
 	first, err := loadSecrets(spec)
