@@ -127,6 +127,9 @@ func (c *connection) do(ctx context.Context, session string, r Request) (Result,
 		return Result{}, err
 	}
 	defer t.release()
+	if err := c.checkTab(ctx, id, r); err != nil {
+		return Result{}, err
+	}
 	c.mu.Lock()
 	c.current[session] = id
 	c.mu.Unlock()
@@ -181,6 +184,23 @@ func (c *connection) choose(ctx context.Context, session string, r Request) (id 
 		err = tools.ErrInvalidArgs.Errorf("this session has no current tab")
 	}
 	return "", fault.WithFix(err, "open one, or give a targetId from the action tabs")
+}
+
+// checkTab keeps a call out of a file or a settings page that is open in somebody's own browser.
+// A script there could go on to any file of that machine.
+func (c *connection) checkTab(ctx context.Context, id string, r Request) error {
+	if c.sandboxed || r.Action == "open" || r.Action == "navigate" {
+		return nil
+	}
+	info, err := cdp.Call(ctx, c.browser, target.GetTargetInfo, target.GetTargetInfoParams{TargetID: target.ID(id)})
+	if err != nil {
+		return err
+	}
+	// A tab has no address until its first page has arrived.
+	if address := info.TargetInfo.URL; address != "" && !isWebPage(strings.TrimPrefix(address, "blob:")) {
+		return fault.WithFix(fault.Denied.Errorf("the tab shows %.200q, which is no web page", address), "open a tab of your own")
+	}
+	return nil
 }
 
 func (c *connection) newTab(ctx context.Context) (string, error) {

@@ -7,6 +7,7 @@ import (
 	"image/png"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -116,6 +117,7 @@ func TestOnChromium(t *testing.T) {
 		"scripts":                            evaluatesScripts,
 		"long pages":                         pagesAndShoots,
 		"tabs":                               keepsTabs,
+		"a person's open file is not read":   leavesFilesAlone,
 	} {
 		t.Run(name, func(t *testing.T) { test(user{t, driver, endpoint, site.URL}) })
 	}
@@ -228,4 +230,22 @@ func keepsTabs(u user) {
 	u.driver.Close()
 	u.do(drive.Request{Action: "focus", TargetID: first})
 	u.evaluates("document.title", `"Form"`)
+}
+
+func leavesFilesAlone(u user) {
+	file := u.TempDir() + "/private.txt"
+	if err := os.WriteFile(file, []byte("private"), 0o600); err != nil {
+		u.Fatal(err)
+	}
+	owner := user{u.T, &drive.Driver{}, drive.Endpoint{URL: u.endpoint.URL, Sandboxed: true}, "file://"}
+	defer owner.driver.Close()
+	id := owner.open(file).Details.TargetID
+	owner.do(drive.Request{Action: "snapshot"}, "text: private")
+	for _, action := range []string{"snapshot", "screenshot", "evaluate"} {
+		u.refused(drive.Request{Action: action, TargetID: id, Fn: "location = '.'"}, "no web page")
+	}
+	u.do(drive.Request{Action: "navigate", TargetID: id, URL: u.site + "/form"})
+	u.evaluates("document.title", `"Form"`)
+	u.open("/gone") // the error page counts as a web page
+	u.do(drive.Request{Action: "snapshot"}, "410")
 }

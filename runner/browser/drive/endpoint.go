@@ -167,10 +167,15 @@ func withoutAddress(err error) error {
 
 // checkPage keeps a browser's own pages, and the files of any but the sandbox's, from being opened.
 func (e Endpoint) checkPage(text string) error {
-	scheme, _, _ := strings.Cut(strings.ToLower(text), ":")
-	if scheme == "http" || scheme == "https" || scheme == "data" || text == "about:blank" || scheme == "file" && e.Sandboxed {
+	if isWebPage(text) || e.Sandboxed && strings.HasPrefix(strings.ToLower(text), "file:") {
 		return nil
 	}
 	return fault.WithFix(tools.ErrInvalidArgs.Errorf("cannot open %.200q", text),
 		"a url starts with http://, https:// or data:, or in the sandbox's browser with file://")
+}
+
+func isWebPage(address string) bool {
+	scheme, _, _ := strings.Cut(strings.ToLower(address), ":")
+	page, _, _ := strings.Cut(address, "#")
+	return scheme == "http" || scheme == "https" || scheme == "data" || page == "about:blank"
 }
