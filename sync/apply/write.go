@@ -29,7 +29,7 @@ var runBuffers = sync.Pool{New: func() any { return new([runBytes]byte) }}
 // writeLeaves makes the files and symlinks.
 func (b *batch) writeLeaves(contents Contents) (failed error) {
 	jobs := b.where(func(j *job) bool { return j.Want != nil && j.Want.Kind != tree.Dir })
-	runLength := min(len(jobs)/b.Workers+1, 32)
+	runLength := min(len(jobs)/(4*b.Workers)+1, 32)
 	runs := make(chan run, b.Workers)
 	var workers sync.WaitGroup
 	for range min(b.Workers, len(jobs)) {

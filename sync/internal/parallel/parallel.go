@@ -12,7 +12,7 @@ import (
 // that has no inode numbers is at the far end of SFTP, where each operation waits for the link.
 func Workers(root fsbridge.Info) int {
 	if root.Inode == 0 {
-		return 64
+		return 160
 	}
 	return 4
 }
