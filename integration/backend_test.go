@@ -199,6 +199,7 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func checkTerminal(t *testing.T, e *harness.Env) {
+	e.NeedTerminals()
 	cmd := e.Command("run", "--tty", "--", "sh", "-c", `trap 'stty size' WINCH; stty size; while :; do sleep 1 & wait; done`)
 	terminal, err := pty.StartWithSize(cmd, &pty.Winsize{Rows: 31, Cols: 101})
 	e.Check(err)

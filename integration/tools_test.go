@@ -103,7 +103,10 @@ func checkFileTools(e *harness.Env) {
 	}
 	toolSays(e, "/new/dir", "exec", toolArgs{"command": "pwd", "workdir": "/workspace/new/dir"}) // P5
 	toolSays(e, "(Command exited with code 3)", "exec", toolArgs{"command": "exit 3"})
-	toolSays(e, "30 120", "exec", toolArgs{"command": "stty size", "pty": true})
+	e.T.(*testing.T).Run("pty", func(t *testing.T) {
+		e.For(t).NeedTerminals()
+		toolSays(e.For(t), "30 120", "exec", toolArgs{"command": "stty size", "pty": true})
+	})
 	toolRefuses(e, "outside_workspace", "out/passwd", "read", toolArgs{"path": "out/passwd"})
 	toolRefuses(e, "missing_file", "none", "read", toolArgs{"path": "none"})
 	toolRefuses(e, "denied", "skills", "write", toolArgs{"path": "skills/mine/SKILL.md", "content": ""})

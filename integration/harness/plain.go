@@ -1,5 +1,11 @@
 package harness
 
+import (
+	"os"
+
+	"clawbridge/integration/need"
+)
+
 func init() { Backends = append(Backends, Backend{"plain", Plain}) }
 
 // Plain is SSH with no guest.
@@ -13,4 +19,12 @@ func (e *Env) Resident() bool {
 	var report struct{ Sandbox struct{ ServedBy string } }
 	e.MustJSON(&report, "sandbox", "explain", "--json")
 	return report.Sandbox.ServedBy != "plain mode"
+}
+
+// NeedTerminals ends the test if its sandbox can have none: in plain mode they come from sshd, which
+// gives them only when root runs it.
+func (e *Env) NeedTerminals() {
+	if os.Geteuid() != 0 && !e.Resident() {
+		need.Root(e.T)
+	}
 }

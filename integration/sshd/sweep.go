@@ -3,6 +3,7 @@ package sshd
 import (
 	"bytes"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"syscall"
@@ -23,6 +24,9 @@ func TempDir(tb testing.TB) string {
 	check(tb, os.Chmod(dir, 0o755))
 	tb.Cleanup(func() {
 		KillProcesses(tb, dir)
+		if os.RemoveAll(dir) != nil { // only root can empty a read-only directory
+			_ = exec.Command("chmod", "-R", "u+rwX", dir).Run()
+		}
 		if err := os.RemoveAll(dir); err != nil {
 			tb.Error(err)
 		}
