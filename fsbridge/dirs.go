@@ -39,24 +39,17 @@ func MkdirAll(ctx context.Context, tree FS, dir Path, perm fs.FileMode) error {
 func RemoveAll(ctx context.Context, tree FS, p Path) error {
 	info, err := tree.Stat(ctx, p)
 	if err == nil {
-		r := removal{tree: tree, top: p}
-		if info.Inode == 0 { // at the far end of SFTP, where each call waits for the link
-			r.helpers = make(chan struct{}, removalHelpers)
-		}
-		err = r.remove(ctx, p, info)
+		err = removal{tree, p, make(chan struct{}, tree.Workers()-1)}.remove(ctx, p, info)
 	}
 	return unlessGone(err)
 }
 
-const (
-	removalHelpers = 128
-	removalPasses  = 3 // a last write may land in a directory that was just emptied
-)
+const removalPasses = 3 // a last write may land in a directory that was just emptied
 
 type removal struct {
 	tree    FS
 	top     Path
-	helpers chan struct{} // one value for each that is at work; nil allows none
+	helpers chan struct{} // one value for each that is at work
 }
 
 func (r removal) remove(ctx context.Context, p Path, info Info) error {

@@ -40,8 +40,14 @@ type FS interface {
 	// SyncDir makes the entries of dir durable.
 	SyncDir(ctx context.Context, dir Path) error
 	Space(ctx context.Context) (Space, error)
+	// Workers is how many operations to keep in flight for the tree to work at full speed: a few on
+	// a disk, and many where each waits for a link.
+	Workers() int
 	Close() error
 }
+
+// DistantWorkers is [FS.Workers] for a tree at the far end of a link.
+const DistantWorkers = 160
 
 // A File stays the same file when its name is removed or replaced. It is safe for concurrent use.
 // Closing it a second time gives [fs.ErrClosed].

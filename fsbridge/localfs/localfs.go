@@ -40,6 +40,8 @@ type tree struct{ root *gate.Root }
 
 func (t *tree) Close() error { return t.root.Close() }
 
+func (*tree) Workers() int { return 4 }
+
 func (t *tree) Mkdir(_ context.Context, p fsbridge.Path, perm fs.FileMode) error {
 	return pathError("mkdir", p, t.root.At(p, func(dir int, name string) error {
 		return unix.Mkdirat(dir, name, fsbridge.UnixPerm(perm))

@@ -69,7 +69,9 @@ func (t tree) Space(ctx context.Context) (fsbridge.Space, error) {
 	return spaceMethod.Call(ctx, t.conn, requestFor(t, fsbridge.Root, none))
 }
 
-func (t tree) Close() error { return nil }
+func (tree) Workers() int { return fsbridge.DistantWorkers }
+
+func (tree) Close() error { return nil }
 
 func (t tree) Stat(ctx context.Context, p fsbridge.Path) (fsbridge.Info, error) {
 	info, err := statMethod.Call(ctx, t.conn, requestFor(t, p, none))

@@ -73,6 +73,8 @@ func (t *Trees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
 	return &tree{Trees: t, root: t.places.add(path.Clean(dir))}, nil
 }
 
+func (*tree) Workers() int { return fsbridge.DistantWorkers }
+
 // Watch implements [fsbridge.Trees].
 func (t *Trees) Watch(string) (fsbridge.Watcher, error) {
 	return nil, fmt.Errorf("SFTP has no change events: %w", errors.ErrUnsupported)

@@ -8,7 +8,6 @@ import (
 	"clawbridge/internal/wire"
 	"clawbridge/sync/apply"
 	"clawbridge/sync/gitdir"
-	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/transfer"
 	"clawbridge/sync/tree"
 )
@@ -35,15 +34,11 @@ func sign(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
 }
 
 func fetch(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
-	root, err := dir.Stat(ctx, fsbridge.Root)
-	if err != nil {
-		return err
-	}
 	items, err := transfer.RecvList[transfer.Item](stream)
 	if err != nil {
 		return err
 	}
-	return transfer.Sender{FS: dir, Workers: parallel.Workers(root)}.Send(ctx, stream, items)
+	return transfer.Sender{FS: dir, Workers: dir.Workers()}.Send(ctx, stream, items)
 }
 
 func listRefs(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {

@@ -14,7 +14,6 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
-	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/journal"
 	"clawbridge/sync/tree"
 )
@@ -64,7 +63,7 @@ func Open(ctx context.Context, trees fsbridge.Trees, dir string, options Options
 	if x.FS, x.root, err = x.openRoot(ctx); err != nil {
 		return nil, err
 	}
-	x.Workers = parallel.Workers(x.root)
+	x.Workers = x.FS.Workers()
 	if options.Watch {
 		if watcher, err := trees.Watch(dir); err != nil {
 			x.blind = err

@@ -4,18 +4,7 @@ package parallel
 import (
 	"sync"
 	"sync/atomic"
-
-	"clawbridge/fsbridge"
 )
-
-// Workers says how many operations to keep in flight on the tree whose root is described. A tree
-// that has no inode numbers is at the far end of SFTP, where each operation waits for the link.
-func Workers(root fsbridge.Info) int {
-	if root.Inode == 0 {
-		return 160
-	}
-	return 4
-}
 
 // Each calls do with 0 to n-1, from at most that many workers, and waits for all.
 func Each(workers, n int, do func(i int)) {

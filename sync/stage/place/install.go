@@ -33,9 +33,8 @@ type installer struct {
 // An installation is one call of [Install], at its receiving end.
 type installation struct {
 	installRequest
-	dir     fsbridge.FS
-	workers int
-	skills  []*incoming
+	dir    fsbridge.FS
+	skills []*incoming
 }
 
 type incoming struct {
@@ -69,11 +68,6 @@ func (in *installer) install(ctx context.Context, job *installation, s *wire.Str
 		return err
 	}
 	defer job.dir.Close()
-	root, err := job.dir.Stat(ctx, fsbridge.Root)
-	if err != nil {
-		return err
-	}
-	job.workers = parallel.Workers(root)
 	installed, err := readManifest(ctx, job.dir, job.Target.Location)
 	if err != nil {
 		return err
@@ -92,7 +86,7 @@ func (in *installer) install(ctx context.Context, job *installation, s *wire.Str
 // to a skill, such as __pycache__, does not make it outdated.
 func (job *installation) compare(ctx context.Context, installed map[fsbridge.Path]tree.Hash) [][]int {
 	needs := make([][]int, len(job.skills))
-	parallel.Each(job.workers, len(job.skills), func(i int) {
+	parallel.Each(job.dir.Workers(), len(job.skills), func(i int) {
 		skill := job.skills[i]
 		skill.intact = make([]bool, len(skill.entries))
 		for index, entry := range skill.entries {
@@ -169,7 +163,7 @@ func (job *installation) refresh(ctx context.Context, s *wire.Stream, installed,
 	}
 	outdated := job.outdated()
 	failures := make([]error, len(outdated))
-	parallel.Each(job.workers, len(outdated), func(i int) { failures[i] = job.publish(ctx, outdated[i]) })
+	parallel.Each(job.dir.Workers(), len(outdated), func(i int) { failures[i] = job.publish(ctx, outdated[i]) })
 	if len(installed) > 0 {
 		time.Sleep(retireAfter)
 	}
@@ -202,7 +196,7 @@ func (job *installation) build(ctx context.Context, s *wire.Stream) error {
 		}
 	}
 	defer closeOld()
-	applier := apply.Applier{FS: job.dir, Workers: job.workers, Known: &tree.Tree{}, Unpublished: true}
+	applier := apply.Applier{FS: job.dir, Workers: job.dir.Workers(), Known: &tree.Tree{}, Unpublished: true}
 	results, err := applier.Apply(ctx, changes, func(change tree.Change) (_ io.Reader, err error) {
 		if !reusable.Has(change.Path) {
 			return receiver, receiver.Next(transfer.Item{Path: change.Path, Size: change.Want.Size})
@@ -244,7 +238,7 @@ func (job *installation) moveAside(ctx context.Context, p fsbridge.Path) error {
 // sweep removes old versions and unfinished drafts, also those of a process that was killed.
 func (job *installation) sweep(ctx context.Context) {
 	entries, _ := job.dir.List(ctx, job.Target.Path) // what stays is swept by the next refresh
-	parallel.Each(job.workers, len(entries), func(i int) {
+	parallel.Each(job.dir.Workers(), len(entries), func(i int) {
 		if fsbridge.IsTemp(entries[i].Name) {
 			_ = fsbridge.RemoveAll(ctx, job.dir, job.Target.Path.Join(fsbridge.Path(entries[i].Name)))
 		}
