@@ -36,7 +36,7 @@ func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Clien
 		if err != nil {
 			return nil, fault.WithFix(fault.Unavailable.Errorf("starting the daemon: %w", err), "check that you can write to %s", stateDir)
 		}
-		g, err := readGreeting(conn)
+		g, err := greetForCall(conn)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return nil, fault.WithFix(fault.Unavailable.Errorf("the daemon does not answer"), "end the process that holds %s.lock", base)
 		}
@@ -44,13 +44,14 @@ func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Clien
 			continue
 		}
 		if g.build != resident.Build() {
-			if err := retire(ctx, base, g); err != nil {
+			conn.Close()
+			if err := retire(ctx, base); err != nil {
 				return nil, err
 			}
 			failure = errors.New("this program has been replaced since it started; start it again")
 			continue
 		}
-		if _, failure = g.wish(wishCall); failure == nil {
+		if _, failure = g.answer(); failure == nil {
 			return &Client{wire.NewMux(toDaemon{conn, base}, wire.Dialler, serveCaller(caller))}, nil
 		}
 		conn.Close()
@@ -73,8 +74,16 @@ func (c toDaemon) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func retire(ctx context.Context, base string, g greeted) error {
+// retire returns once no daemon of another build takes calls.
+func retire(ctx context.Context, base string) error {
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		g, running := find(base)
+		if !running {
+			return nil
+		}
+		if g.build == resident.Build() {
+			return g.Close()
+		}
 		granted, err := g.wish(wishRetire)
 		g.Close()
 		if granted || err != nil {
@@ -83,13 +92,6 @@ func retire(ctx context.Context, base string, g greeted) error {
 		if time.Since(start) > retirePatience || ctx.Err() != nil {
 			return fault.WithFix(fault.Unavailable.Errorf("the daemon (pid %d) is of another build, and is still running commands", g.pid),
 				"wait for them, or end them with `daemon stop`")
-		}
-		var running bool
-		if g, running = find(base); !running {
-			return nil
-		}
-		if g.build == resident.Build() {
-			return g.Close()
 		}
 	}
 }

@@ -55,7 +55,7 @@ func (d *daemon) greet(conn *net.UnixConn) {
 	}
 }
 
-// A greeted is the client's end of a connection whose wish is yet to be sent.
+// A greeted is the client's end of a connection whose wish is yet to be answered.
 type greeted struct {
 	*net.UnixConn
 	build string
@@ -76,11 +76,22 @@ func readGreeting(conn *net.UnixConn) (greeted, error) {
 	return g, err
 }
 
+// greetForCall sends its wish ahead of the greeting, so that a call waits for the daemon only once.
+func greetForCall(conn *net.UnixConn) (greeted, error) {
+	_, _ = conn.Write([]byte{wishCall}) // the read fails too
+	return readGreeting(conn)
+}
+
 func (g greeted) wish(wish byte) (granted bool, err error) {
-	answer := []byte{wish}
-	if _, err = g.Write(answer); err == nil {
-		_, err = io.ReadFull(g, answer)
+	if _, err := g.Write([]byte{wish}); err != nil {
+		return false, err
 	}
+	return g.answer()
+}
+
+func (g greeted) answer() (granted bool, err error) {
+	var answer [1]byte
+	_, err = io.ReadFull(g, answer[:])
 	_ = g.SetDeadline(time.Time{})
 	return err == nil && answer[0] == answerYes, err
 }
