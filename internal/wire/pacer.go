@@ -11,9 +11,11 @@ const (
 	firstWindow = 1 << 20
 	minWindow   = 256 << 10
 
-	// A probe follows this much data, so that the peer's acknowledgement comes well before a limit.
-	probeWireBytes = 64 << 10
-	probeDataBytes = 512 << 10
+	// Probes are spaced so that the peer's acknowledgement comes well before a limit, and no closer:
+	// each answer wakes every process on the way.
+	probesPerWindow   = 8
+	minProbeWireBytes = 64 << 10
+	probeDataBytes    = 512 << 10
 )
 
 // A pacer keeps a link full and its queues short. SSH and TCP would accept megabytes, and a
@@ -51,7 +53,9 @@ func (p *pacer) sending(wireBytes, dataBytes int) bool {
 	p.sent += uint32(wireBytes)
 	p.unprobedWire += wireBytes
 	p.unprobedData += dataBytes
-	if p.unprobedWire < probeWireBytes && p.unprobedData < probeDataBytes {
+	// However the window shrinks, a full one holds a probe.
+	spacing := min(max(int(p.window)/probesPerWindow, minProbeWireBytes), minWindow)
+	if p.unprobedWire < spacing && p.unprobedData < probeDataBytes {
 		return false
 	}
 	p.unprobedWire, p.unprobedData = 0, 0
