@@ -61,8 +61,9 @@ func dispatch(args []string) int {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group(a.name, "Run an agent's tools in a sandbox, and mount or mirror its workspace")
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetFlagErrorFunc(usageError)
+	root.Example = fmt.Sprintf(`  %[1]s run -- make test    run it in a sandboxed mirror of the current directory
+  %[1]s undo                take back what it changed here
+  %[1]s doctor              check that the sandbox works`, a.name)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.options.Config, "config", "", "read this `FILE` instead of openclaw.json in the state directory")
 	flags.StringVar(&a.options.Agent, "agent", "", "act as the agent with this `ID`")
@@ -72,6 +73,16 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringVar(&a.options.SSH, "ssh", "", "sandbox on this SSH `TARGET`: [user@]host[:port] or an alias")
 	flags.StringVar(&a.options.WorkspaceMode, "workspace-mode", "", "`MODE` of the workspace: bind, remote or mirror")
 	flags.BoolVar(&a.json, "json", false, "report as JSON")
+	wantsVersion := root.Flags().Bool("version", false, "print the version")
+	root.RunE = func(cmd *cobra.Command, words []string) error {
+		if *wantsVersion {
+			return versionCommand(a).RunE(cmd, words)
+		}
+		return cmd.Help()
+	}
+	offer(root, "backend", "local", "docker", "ssh", "openshell")
+	offer(root, "workspace-mode", "bind", "remote", "mirror")
+	offer(root, "workspace")
 
 	sandbox := group("sandbox", "List, explain, recreate and prune sandboxes")
 	for _, command := range sandboxCommands {
@@ -81,25 +92,8 @@ func (a *app) rootCommand() *cobra.Command {
 	for _, command := range commands {
 		root.AddCommand(command(a))
 	}
+	guideUsage(root)
 	return root
-}
-
-// group is a command that only holds others. A mistyped one is an error, not a page of help.
-func group(name, short string) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2, RunE: func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return cmd.Help()
-		}
-		err := fmt.Errorf("unknown command %q", args[0])
-		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-			return fault.WithFix(err, "did you mean `%s %s`?", cmd.CommandPath(), similar[0])
-		}
-		return usageError(cmd, err)
-	}}
-}
-
-func usageError(cmd *cobra.Command, err error) error {
-	return fault.WithFix(err, "see `%s --help`", cmd.CommandPath())
 }
 
 // report prints an error as one line for the cause and one for the fix, and returns the exit code.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -38,7 +39,7 @@ With TOOL JSON, make one tool call and print its result as JSON. A JSON of - is 
 The tools are exec, process, read, write, edit, apply_patch and browser. The exit code is 1 if the call failed.`,
 		Example: fmt.Sprintf("  %[1]s run -- grep -rn TODO .\n  %[1]s run --ssh build-host --tty -- bash\n  %[1]s run read '{\"path\": \"README.md\"}'", a.name),
 		RunE: func(cmd *cobra.Command, words []string) error {
-			if cmd.ArgsLenAtDash() < 0 && len(words) == 2 {
+			if cmd.ArgsLenAtDash() < 0 && isToolCall(words) {
 				for _, flag := range []string{"timeout", "workdir", "env", "tty", "elevated"} {
 					if cmd.Flags().Changed(flag) {
 						return usageError(cmd, fmt.Errorf("--%s is for a command after --; a tool takes all its parameters as JSON", flag))
@@ -47,7 +48,7 @@ The tools are exec, process, read, write, edit, apply_patch and browser. The exi
 				return a.runTool(cmd.Context(), words[0], words[1])
 			}
 			if cmd.ArgsLenAtDash() != 0 || len(words) == 0 {
-				return usageError(cmd, errors.New("give a command after --, or a tool and its JSON"))
+				return withoutDashes(cmd, errors.New("give a command after --, or a tool and its JSON"))
 			}
 			args.Argv = words
 			if err := checkRunArgs(args); err != nil {
@@ -56,6 +57,12 @@ The tools are exec, process, read, write, edit, apply_patch and browser. The exi
 			return a.run(cmd.Context(), args, tty)
 		},
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd.Flags().NArg() > 0 { // probably a flag of the command
+			return withoutDashes(cmd, err)
+		}
+		return usageError(cmd, err)
+	})
 	flags := cmd.Flags()
 	flags.DurationVar(&args.Timeout, "timeout", 0, "kill the command and its descendants after `DURATION`, such as 90s")
 	flags.StringVar(&args.Workdir, "workdir", "", "start in `DIR`, relative to the workspace")
@@ -63,6 +70,11 @@ The tools are exec, process, read, write, edit, apply_patch and browser. The exi
 	flags.BoolVar(&tty, "tty", false, "give the command a terminal")
 	flags.BoolVar(&a.options.Elevated, "elevated", false, "run outside the sandbox, if tools.elevated allows it")
 	return cmd
+}
+
+// isToolCall tells `run raed {}`, a tool call with a typo, from `run make test`, a command without its --.
+func isToolCall(words []string) bool {
+	return len(words) == 2 && (slices.Contains(policy.Tools(), words[0]) || words[1] == "-" || strings.HasPrefix(strings.TrimSpace(words[1]), "{"))
 }
 
 func checkRunArgs(args daemon.RunArgs) error {
@@ -85,7 +97,7 @@ func (a *app) run(ctx context.Context, args daemon.RunArgs, tty bool) error {
 	if err != nil {
 		return err
 	}
-	a.warnIfOnHost(spec)
+	a.warnOfDefaults(spec)
 	if spec, err = spec.ForExec(policy.Route{Elevated: a.options.Elevated}); err != nil {
 		return err
 	}
@@ -123,12 +135,25 @@ func (a *app) runIn(ctx context.Context, spec *policy.Spec, args daemon.RunArgs,
 	}
 	exit, err := r.wait(ctx, p)
 	restore()
+	if errors.Is(err, process.ErrNotFound) && strings.Contains(args.Argv[0], " ") {
+		err = fault.WithFix(err, "there is no shell, so pass each argument by itself, or use `run -- sh -c 'SCRIPT'`")
+	}
 	return outcome(exit, err, args.Timeout)
 }
 
-func (a *app) warnIfOnHost(spec *policy.Spec) {
-	if spec.Mode == policy.ModeOff && isTerminal(os.Stderr) {
+// warnOfDefaults tells a person at a terminal where the call will not do what the flags suggest.
+func (a *app) warnOfDefaults(spec *policy.Spec) {
+	flags := a.options
+	switch {
+	case !isTerminal(os.Stderr):
+	case spec.Mode == policy.ModeOff:
 		a.Notice("running on this machine, with no sandbox: agents.defaults.sandbox.mode is off")
+	case spec.Sandboxed && spec.Access == policy.AccessNone && flags.Workspace+flags.Backend+flags.SSH != "":
+		a.Notice("running in a private directory, not in " + spec.Workspace + ": agents.defaults.sandbox.workspaceAccess is none")
+	case spec.ConfigFile == "" && flags.WorkspaceMode == "" && spec.WorkspaceMode == policy.WorkspaceRemote:
+		a.Notice("files are copied there only once, and then by `push` and `pull`; --workspace-mode mirror copies with every call")
+	case spec.ConfigFile == "" && flags.WorkspaceMode == "" && spec.WorkspaceMode == policy.WorkspaceBind:
+		a.Notice("the sandbox writes " + spec.Workspace + " directly, git hooks included; --workspace-mode mirror adds checks and `undo`")
 	}
 }
 

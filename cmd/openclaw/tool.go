@@ -37,7 +37,7 @@ func (a *app) callTool(ctx context.Context, name, arguments string) jsonapi.Repl
 	if err != nil {
 		return jsonapi.Fail(err)
 	}
-	a.warnIfOnHost(spec)
+	a.warnOfDefaults(spec)
 	line := daemon.NewLine(a)
 	defer line.Close()
 	return line.CallTool(ctx, spec, name, json)
