@@ -16,6 +16,7 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/order"
+	"clawbridge/internal/parallel"
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/sync/journal"
@@ -231,7 +232,7 @@ func (ms *mirrors) stop(_ context.Context, handover bool) error {
 	ms.mu.Lock()
 	keys := slices.Collect(maps.Keys(ms.byKey))
 	ms.mu.Unlock()
-	return errors.Join(inParallel(keys, func(key string) error {
+	return errors.Join(parallel.Map(sandboxesAtOnce, keys, func(key string) error {
 		ms.endWatch(key, handover)
 		return ms.close(key)
 	})...)

@@ -17,6 +17,7 @@ import (
 	"clawbridge/fsbridge/mount/view"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/order"
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -279,7 +280,7 @@ func (ms *mounts) inspect(ctx context.Context, _ *call, sb *runner.Sandbox) (sta
 
 // stop takes down every mount. For a handover, the next daemon mounts them again and sends what is left.
 func (ms *mounts) stop(ctx context.Context, handover bool) error {
-	err := errors.Join(inParallel(ms.matching(everyMount), func(m *mounted) error {
+	err := errors.Join(parallel.Map(sandboxesAtOnce, ms.matching(everyMount), func(m *mounted) error {
 		again := handover && m.attached() && !m.record.Foreground
 		if err := ms.detach(m); err != nil {
 			return errors.Join(err, ms.close(m))

@@ -7,8 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -109,23 +108,11 @@ func (c *call) recordsOfKind() []runner.Record {
 
 func (h hooks) sees(sb *runner.Sandbox) bool { return h.forBrowsers == browser.Is(sb.Spec) }
 
-// inParallel spares a user with many sandboxes a round trip for each.
-func inParallel[T, R any](items []T, f func(T) R) []R {
-	results := make([]R, len(items))
-	var group errgroup.Group
-	group.SetLimit(32)
-	for i, item := range items {
-		group.Go(func() error {
-			results[i] = f(item)
-			return nil
-		})
-	}
-	_ = group.Wait() // none fails
-	return results
-}
+// sandboxesAtOnce spares a user with many sandboxes a round trip for each.
+const sandboxesAtOnce = 32
 
 func list(ctx context.Context, c *call, _ wire.None) ([]Listed, error) {
-	return inParallel(c.recordsOfKind(), func(record runner.Record) Listed {
+	return parallel.Map(sandboxesAtOnce, c.recordsOfKind(), func(record runner.Record) Listed {
 		listed := Listed{
 			Name: record.Key, Backend: string(record.Spec.Backend), ScopeKey: record.Spec.ScopeKey, WorkspaceDir: record.Spec.Source(),
 			CreatedAtMs: record.Created.UnixMilli(), LastUsedAtMs: record.LastUsed.UnixMilli(),
@@ -187,7 +174,7 @@ func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) 
 			keys = append(keys, own.Key)
 		}
 	}
-	return inParallel(keys, func(key string) Doomed {
+	return parallel.Map(sandboxesAtOnce, keys, func(key string) Doomed {
 		doomed := Doomed{Key: key, Name: key}
 		sb, err := c.locate(key)
 		if err == nil {

@@ -17,7 +17,7 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
-	"clawbridge/sync/internal/parallel"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/tree"
 )
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"clawbridge/fsbridge"
-	"clawbridge/sync/internal/parallel"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/scan"
 	"clawbridge/sync/tree"
 )

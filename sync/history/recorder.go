@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"clawbridge/fsbridge"
-	"clawbridge/sync/internal/parallel"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/scan"
 	"clawbridge/sync/tree"

@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/internal/heap"
-	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/tree"
 )
 

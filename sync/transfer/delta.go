@@ -11,7 +11,7 @@ import (
 	"github.com/restic/chunker"
 
 	"clawbridge/fsbridge"
-	"clawbridge/sync/internal/parallel"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/tree"
 )
 

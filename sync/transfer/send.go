@@ -10,8 +10,8 @@ import (
 	"context"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
-	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/tree"
 )
 

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/sync/apply"
-	"clawbridge/sync/internal/parallel"
 	"clawbridge/sync/scan"
 	"clawbridge/sync/transfer"
 	"clawbridge/sync/tree"

@@ -1,4 +1,4 @@
-// Package parallel runs many small file operations side by side.
+// Package parallel runs many small operations side by side, without a goroutine for each.
 package parallel
 
 import (
@@ -20,4 +20,11 @@ func Each(workers, n int, do func(i int)) {
 	}
 	work()
 	others.Wait()
+}
+
+// Map is Each for a function with a result.
+func Map[T, R any](workers int, items []T, f func(T) R) []R {
+	results := make([]R, len(items))
+	Each(workers, len(items), func(i int) { results[i] = f(items[i]) })
+	return results
 }
