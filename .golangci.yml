@@ -19,31 +19,49 @@ linters:
         - name: receiver-naming
         - name: superfluous-else
         - name: var-naming
-    # Imports point one way: cmd -> daemon -> runner -> sync -> fsbridge, with policy and wire as leaves.
+    # Imports point one way: cmd -> fronts -> daemon -> runner -> sync -> fsbridge -> leaves.
+    # Each layer names what it may take from this module, so a new package is refused until it has a place.
     depguard:
       rules:
         leaves:
-          files: ["${base-path}/policy/**", "${base-path}/internal/wire/**", "${base-path}/internal/fault/**", "!$test"]
-          deny:
-            - {pkg: clawbridge/fsbridge, desc: a leaf imports no layer}
-            - {pkg: clawbridge/sync, desc: a leaf imports no layer}
-            - {pkg: clawbridge/runner, desc: a leaf imports no layer}
-            - {pkg: clawbridge/internal/daemon, desc: a leaf imports no layer}
+          list-mode: lax
+          files: ["${base-path}/policy/**", "${base-path}/internal/{fault,filelock,order,parallel,wire}/**", "!$test"]
+          allow: [clawbridge/internal/fault, clawbridge/policy/guarded]
+          deny: [{pkg: clawbridge/, desc: a leaf imports no layer}]
         fsbridge:
+          list-mode: lax
           files: ["${base-path}/fsbridge/**", "!$test"]
-          deny:
-            - {pkg: clawbridge/sync, desc: sync stands above fsbridge}
-            - {pkg: clawbridge/runner, desc: runner stands above fsbridge}
-            - {pkg: clawbridge/internal/daemon, desc: the daemon stands above fsbridge}
+          allow: [clawbridge/fsbridge, clawbridge/internal/fault, clawbridge/internal/filelock, clawbridge/internal/order,
+            clawbridge/internal/parallel, clawbridge/internal/wire]
+          deny: [{pkg: clawbridge/, desc: fsbridge stands on the leaves alone}]
         sync:
+          list-mode: lax
           files: ["${base-path}/sync/**", "!$test"]
-          deny:
-            - {pkg: clawbridge/runner, desc: runner stands above sync}
-            - {pkg: clawbridge/internal/daemon, desc: the daemon stands above sync}
+          allow: [clawbridge/sync, clawbridge/fsbridge, clawbridge/policy, clawbridge/internal/fault, clawbridge/internal/filelock,
+            clawbridge/internal/order, clawbridge/internal/parallel, clawbridge/internal/wire]
+          deny: [{pkg: clawbridge/, desc: sync stands on fsbridge and the leaves}]
         runner:
-          files: ["${base-path}/runner/**", "!$test"]
+          files: ["${base-path}/runner/**", "${base-path}/internal/{guest,guestbin,resident}/**", "!$test"]
           deny:
-            - {pkg: clawbridge/internal/daemon, desc: the daemon stands above runner}
+            - {pkg: clawbridge/internal/daemon, desc: the daemon stands above runner and the guest}
+            - {pkg: clawbridge/internal/doctor, desc: a front stands above the daemon}
+            - {pkg: clawbridge/internal/mcp, desc: a front stands above the daemon}
+            - {pkg: clawbridge/internal/plugin, desc: a front stands above the daemon}
+        daemon:
+          files: ["${base-path}/internal/daemon/**", "!$test"]
+          deny:
+            - {pkg: clawbridge/internal/mcp, desc: a front stands above the daemon}
+            - {pkg: clawbridge/internal/plugin, desc: a front stands above the daemon}
+        backend-blind:
+          files: ["${base-path}/runner/{forward,process,tools}/**", "!$test"]
+          deny:
+            - {pkg: clawbridge/runner/docker, desc: tools never ask which backend they are on}
+            - {pkg: clawbridge/runner/local, desc: tools never ask which backend they are on}
+            - {pkg: clawbridge/runner/openshell, desc: tools never ask which backend they are on}
+            - {pkg: clawbridge/runner/ssh, desc: tools never ask which backend they are on}
+        product:
+          files: ["!${base-path}/integration/**", "!$test"]
+          deny: [{pkg: clawbridge/integration, desc: only tests use the test servers}]
   exclusions:
     presets: [std-error-handling]
 formatters:
