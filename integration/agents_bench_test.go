@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"clawbridge/integration/harness"
-	"clawbridge/integration/sshd"
 )
 
 // pluginWorkload returns a call of each of OpenClaw's tools on a file of 4 KB. Each can be repeated.
@@ -46,24 +45,4 @@ func BenchmarkPlugin(b *testing.B) {
 			}
 		})
 	}, withNode)
-}
-
-func BenchmarkMCP(b *testing.B) {
-	harness.EachLink(b, func(b *testing.B, e *harness.Env) {
-		e.Write("a.txt", strings.Repeat("result := compute(input)\n", 160))
-		session, peer, turn := mcpConnect(e, e.Command("mcp"), nil), e.PeerConfig(true), 0
-		for _, c := range []harness.Contender{
-			{Name: "exec", Work: func() { mcpSays(e, session, "no output", "exec", toolArgs{"command": "true"}) }},
-			{Name: "read", Work: func() { mcpSays(e, session, "compute", "read", toolArgs{"path": "a.txt"}) }},
-			{Name: "write", Work: func() {
-				turn++
-				mcpSays(e, session, "wrote", "write", toolArgs{"path": "b.txt", "content": strings.Repeat(fmt.Sprintln(turn), 1300)})
-			}},
-		} {
-			harness.Compare(b, c.Name, 51, harness.Contender{Name: "openclaw mcp", Work: c.Work}, harness.Contender{
-				Name: "true over ssh with a ControlMaster",
-				Work: func() { e.Succeed(e.Program("ssh", "-F", peer, sshd.Alias, "true")) },
-			})
-		}
-	})
 }

@@ -13,7 +13,7 @@ import (
 func BenchmarkDocker(b *testing.B) {
 	e := harness.New(b, harness.Docker)
 	docker := need.Program(b, "docker")
-	tools := toolWorkload(e)
+	tools := commandWorkload(e, "src")
 	id := e.Containers()[0].ID
 	exec := harness.Contender{Name: "docker exec true", Work: func() { e.Succeed(e.Program(docker, "exec", id, "true")) }}
 	harness.Compare(b, "warm true", 31, harness.Contender{Name: "openclaw", Work: func() { e.Must("run", "--", "true") }}, exec)

@@ -6,61 +6,77 @@ import (
 	"testing"
 
 	"clawbridge/integration/harness"
-	"clawbridge/integration/sshd"
+	"clawbridge/integration/trees"
 )
 
-// toolWorkload makes ten files of 4 KB, and returns a call of each tool. Each can be repeated, and
-// changes its files every time if it is one that writes.
-func toolWorkload(e *harness.Env) []harness.Contender {
+// toolWorkload makes ten files of 4 KB in dir, and returns a use of each tool through call, which
+// checks that the result says want. Each can be repeated, and one that writes changes its files every time.
+func toolWorkload(dir string, call func(want, tool string, args toolArgs)) []harness.Contender {
 	var body strings.Builder
 	for i := 0; body.Len() < 4000; i++ {
 		fmt.Fprintf(&body, "\tresult%d := compute(input%d, %d)\n", i, i*7, i*i)
 	}
-	for i := range 10 {
-		e.Write(fmt.Sprintf("src/%d.txt", i), body.String()+"patched 0\nedited 0.\n")
+	file := func(i int) string { return fmt.Sprintf("%s/load%d.txt", dir, i) }
+	for i := range 11 {
+		call("wrote", "write", toolArgs{"path": file(i), "content": body.String() + "patched 0\nedited 0.\n"})
 	}
-	e.Sh("true")
-	call := func(tool string, args func(turn int) toolArgs) harness.Contender {
+	use := func(tool, want string, args func(turn int) toolArgs) harness.Contender {
 		turn := 0
 		return harness.Contender{Name: tool, Work: func() {
-			if reply := toolMust(e, tool, args(turn)); reply.Details["changed"] == false || reply.Details["status"] == "failed" {
-				e.T.Fatalf("%s: %+v", tool, reply)
-			}
+			call(want, tool, args(turn))
 			turn++
 		}}
 	}
 	return []harness.Contender{
-		call("exec", func(int) toolArgs { return toolArgs{"command": "true"} }),
-		call("read", func(int) toolArgs { return toolArgs{"path": "src/0.txt"} }),
-		call("write", func(turn int) toolArgs { return toolArgs{"path": "src/new.txt", "content": fmt.Sprint(&body, turn)} }),
-		call("edit", func(turn int) toolArgs {
-			return toolArgs{"path": "src/0.txt", "oldText": fmt.Sprintf("edited %d.", turn), "newText": fmt.Sprintf("edited %d.", turn+1)}
+		use("exec", "no output", func(int) toolArgs { return toolArgs{"command": "true"} }),
+		use("read", "compute", func(int) toolArgs { return toolArgs{"path": file(0)} }),
+		use("write", "wrote", func(turn int) toolArgs { return toolArgs{"path": file(10), "content": fmt.Sprint(&body, turn)} }),
+		use("edit", "replaced", func(turn int) toolArgs {
+			return toolArgs{"path": file(0), "oldText": fmt.Sprintf("edited %d.", turn), "newText": fmt.Sprintf("edited %d.", turn+1)}
 		}),
-		call("apply_patch", func(turn int) toolArgs {
+		use("apply_patch", "load9.txt", func(turn int) toolArgs {
 			var patch string
 			for i := range 10 {
-				patch += fmt.Sprintf("*** Update File: src/%d.txt\n@@\n-patched %d\n+patched %d\n", i, turn, turn+1)
+				patch += fmt.Sprintf("*** Update File: %s\n@@\n-patched %d\n+patched %d\n", file(i), turn, turn+1)
 			}
 			return toolPatch(patch)
 		}),
 	}
 }
 
-// BenchmarkTools times whole processes. The least that a peer can do is one command over a warm ssh.
+// commandWorkload makes each call as a whole process of the command.
+func commandWorkload(e *harness.Env, dir string) []harness.Contender {
+	return toolWorkload(dir, func(want, tool string, args toolArgs) { toolSays(e, want, tool, args) })
+}
+
+// surveyTools times the tools in dir, as whole processes of the command and as calls of an MCP client.
+func surveyTools(b *testing.B, e *harness.Env, dir string, runs int) {
+	run := harness.Contender{Name: "run", Work: func() { e.Must("run", "--", "true") }}
+	harness.Survey(b, "command", runs, append([]harness.Contender{run}, commandWorkload(e, dir)...)...)
+
+	session := mcpConnect(e, e.Command("mcp"), nil)
+	calls := toolWorkload(dir, func(want, tool string, args toolArgs) { mcpSays(e, session, want, tool, args) })
+	harness.Survey(b, "MCP", runs, calls...)
+}
+
 func BenchmarkTools(b *testing.B) {
-	for _, mode := range []string{"remote", "mirror"} {
-		b.Run(mode, func(b *testing.B) {
-			harness.EachLink(b, func(b *testing.B, e *harness.Env) {
-				peer := e.PeerConfig(true)
-				for _, ours := range toolWorkload(e) {
-					tool := ours.Name
-					ours.Name = "openclaw"
-					harness.Compare(b, tool, 21, ours, harness.Contender{
-						Name: "true over ssh with a ControlMaster",
-						Work: func() { e.Succeed(e.Program("ssh", "-F", peer, sshd.Alias, "true")) },
-					})
-				}
-			}, harness.Mode(mode))
+	harness.EachSetting(b, func(b *testing.B, e *harness.Env) {
+		runs := 31
+		if e.Link != nil && !e.Resident() {
+			runs = 3 // each takes many round trips
+		}
+		surveyTools(b, e, "src", runs)
+	})
+}
+
+// BenchmarkToolsTrees works inside each large tree, mirrored over the far link.
+func BenchmarkToolsTrees(b *testing.B) {
+	for _, tree := range trees.All {
+		b.Run(tree.Name, func(b *testing.B) {
+			e := harness.New(b, harness.SSH, harness.Far, harness.Mode("mirror"), withNode)
+			tree.CopyTo(b, e.Workspace)
+			surveyTools(b, e, tree.Top, 21)
+			harness.Survey(b, "plugin", 21, pluginWorkload(pluginTools(e, harness.Binary))...)
 		})
 	}
 }

@@ -130,7 +130,7 @@ func TestToolsTakeOneRoundTripEach(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"remote", "mirror"} {
 		e := harness.New(t, harness.SSH, harness.Far, harness.Mode(mode))
-		for _, work := range toolWorkload(e) {
+		for _, work := range commandWorkload(e, "src") {
 			if trips := e.RoundTrips(work.Work); trips != 1 {
 				t.Errorf("%s, %s: %d round trips", mode, work.Name, trips)
 			}

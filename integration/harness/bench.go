@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"clawbridge/integration/openshell"
 	"clawbridge/integration/sshd"
 )
 
@@ -18,6 +19,31 @@ func EachLink(b *testing.B, bench func(*testing.B, *Env), setups ...Setup) {
 	b.Run("far", func(b *testing.B) { bench(b, New(b, append([]Setup{SSH, Far}, setups...)...)) })
 }
 
+// EachSetting runs a benchmark on every backend, in its usual workspace modes and on both links.
+func EachSetting(b *testing.B, bench func(*testing.B, *Env), setups ...Setup) {
+	standIn := func(e *Env) { e.StandIn(openshell.V01) }
+	farStandIn := func(e *Env) { e.Distant(e.StandIn(openshell.V01)) }
+	for _, setting := range []struct {
+		name   string
+		setups []Setup
+	}{
+		{"local/mirror", []Setup{Local, Mode("mirror")}},
+		{"local/bind", []Setup{Local, Mode("bind")}},
+		{"docker/bind", []Setup{Docker}},
+		{"docker/mirror", []Setup{Docker, Mode("mirror")}},
+		{"ssh/remote/near", []Setup{SSH}},
+		{"ssh/remote/far", []Setup{SSH, Far}},
+		{"ssh/mirror/near", []Setup{SSH, Mode("mirror")}},
+		{"ssh/mirror/far", []Setup{SSH, Far, Mode("mirror")}},
+		{"plain/remote/near", []Setup{Plain}},
+		{"plain/remote/far", []Setup{Plain, Far}},
+		{"openshell/mirror/near", []Setup{standIn}},
+		{"openshell/mirror/far", []Setup{farStandIn}},
+	} {
+		b.Run(setting.name, func(b *testing.B) { bench(b, New(b, append(setting.setups, setups...)...)) })
+	}
+}
+
 // A Contender is one way to do a benchmark's work.
 type Contender struct {
 	Name   string
@@ -25,10 +51,8 @@ type Contender struct {
 	Work   func()
 }
 
-// Compare times the contenders in turns, so that they share the machine's moods, and prints one
-// line with their medians. Ours comes first. A contender with no Work, such as a peer that is not
-// installed, is noted and left out.
-func Compare(b *testing.B, work string, runs int, contenders ...Contender) (medians []time.Duration) {
+// medians times the contenders in turns, so that they share the machine's moods.
+func medians(runs int, contenders []Contender) []time.Duration {
 	times := make([][]time.Duration, len(contenders))
 	for range runs {
 		for i, c := range contenders {
@@ -43,22 +67,44 @@ func Compare(b *testing.B, work string, runs int, contenders ...Contender) (medi
 			times[i] = append(times[i], time.Since(start))
 		}
 	}
-	medians = make([]time.Duration, len(contenders))
+	middles := make([]time.Duration, len(contenders))
+	for i, all := range times {
+		if slices.Sort(all); len(all) > 0 {
+			middles[i] = all[runs/2]
+		}
+	}
+	return middles
+}
+
+func (c Contender) cell(median time.Duration) string {
+	if c.Work == nil {
+		return c.Name + " not installed"
+	}
+	return fmt.Sprintf("%s %.1f ms", c.Name, median.Seconds()*1000)
+}
+
+// Compare prints one line with the contenders' medians. Ours comes first, and each other gets its
+// ratio to that. A contender with no Work, such as a peer that is not installed, is noted and left out.
+func Compare(b *testing.B, work string, runs int, contenders ...Contender) []time.Duration {
+	times := medians(runs, contenders)
 	cells := make([]string, len(contenders))
 	for i, c := range contenders {
-		if c.Work == nil {
-			cells[i] = c.Name + " not installed"
-			continue
-		}
-		slices.Sort(times[i])
-		medians[i] = times[i][runs/2]
-		cells[i] = fmt.Sprintf("%s %.1f ms", c.Name, medians[i].Seconds()*1000)
-		if i > 0 {
-			cells[i] += fmt.Sprintf(" (%.2fx)", float64(medians[i])/float64(medians[0]))
+		if cells[i] = c.cell(times[i]); i > 0 && c.Work != nil {
+			cells[i] += fmt.Sprintf(" (%.2fx)", float64(times[i])/float64(times[0]))
 		}
 	}
 	Note(b, "%s: %s", work, strings.Join(cells, "; "))
-	return medians
+	return times
+}
+
+// Survey is Compare for different works, between which a ratio would mean nothing. Each is repeated
+// on its own, so that none pays for what another left to do.
+func Survey(b *testing.B, subject string, runs int, works ...Contender) {
+	cells := make([]string, len(works))
+	for i, c := range works {
+		cells[i] = c.cell(medians(runs, []Contender{c})[0])
+	}
+	Note(b, "%s: %s", subject, strings.Join(cells, "; "))
 }
 
 // Note prints one result line, which scripts/bench picks out.
