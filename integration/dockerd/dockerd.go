@@ -83,7 +83,8 @@ func Stop() error {
 }
 
 // The shell is PID 1, and its end is that of the whole namespace. A /run of its own keeps the engine
-// from finding the machine's containerd. $2, if set, is kept in memory.
+// from finding the machine's containerd. $2, if set, is kept in memory. An engine that is told to
+// stop comes back.
 const launch = `set -e
 mount --make-rprivate /
 mount -t proc proc /proc
@@ -91,7 +92,7 @@ mount -t tmpfs tmpfs /run
 "$1" link set lo up
 [ -z "$2" ] || { mkdir "$2" && mount -t tmpfs tmpfs "$2"; }
 shift 2
-"$@" &
+while "$@"; do :; done &
 cat >/dev/null`
 
 // start keeps the engine's files in memory if asked, since it spends most of a test waiting for fsync.
@@ -127,13 +128,46 @@ func (e *Engine) start(dockerd, ip string, group int, inMemory bool) (err error)
 		return err
 	}
 	e.lifeline = lifeline
-	for deadline := time.Now().Add(90 * time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if e.Engine, err = docker.Connect(context.Background(), []string{e.Env()}); err == nil {
+	return e.await(func() (err error) {
+		e.Engine, err = docker.Connect(context.Background(), []string{e.Env()})
+		return err
+	})
+}
+
+func (e *Engine) await(ready func() error) (err error) {
+	for deadline := time.Now().Add(3 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if err = ready(); err == nil {
 			return nil
 		}
 	}
-	words, _ := os.ReadFile(log.Name())
-	return fmt.Errorf("dockerd did not start: %w\n%s", err, words)
+	words, _ := os.ReadFile(filepath.Join(e.dir, "log"))
+	return fmt.Errorf("dockerd did not start: %w\n%s", err, words[max(len(words)-4000, 0):])
+}
+
+// Restart stops the engine as a service manager would, and with it every test's containers. It
+// returns once the next engine answers.
+func (e *Engine) Restart() error {
+	pidFile := e.Path("/run/docker.pid")
+	old, err := os.ReadFile(pidFile)
+	if err != nil {
+		return err
+	}
+	kill := exec.Command("nsenter", "--target", strconv.Itoa(e.init.Process.Pid), "--pid", "sh", "-c", `kill "$0"`, string(old))
+	if err := kill.Run(); err != nil {
+		return err
+	}
+	return e.await(func() error {
+		if now, _ := os.ReadFile(pidFile); string(now) == string(old) {
+			return errors.New("the old one has not stopped")
+		}
+		_, err := e.Ping(context.Background())
+		return err
+	})
+}
+
+// Path leads to a file as the engine sees it, such as a volume.
+func (e *Engine) Path(name string) string {
+	return fmt.Sprintf("/proc/%d/root%s", e.init.Process.Pid, name)
 }
 
 func (e *Engine) removeCgroups() error {

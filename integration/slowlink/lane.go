@@ -9,6 +9,12 @@ import (
 	"time"
 )
 
+// A conn is a TCP or unix socket.
+type conn interface {
+	net.Conn
+	CloseWrite() error
+}
+
 // A lane is one direction of the link.
 type lane struct {
 	delay       time.Duration
@@ -48,7 +54,7 @@ func (l *lane) count(c chunk) {
 	l.depth.Store(max(l.depth.Load(), c.depth))
 }
 
-func (l *lane) carry(ctx context.Context, dst, src *net.TCPConn, await func(context.Context, time.Time) bool) {
+func (l *lane) carry(ctx context.Context, dst, src conn, await func(context.Context, time.Time) bool) {
 	queue := make(chan chunk, 512)
 	go func() {
 		defer close(queue)

@@ -1,11 +1,13 @@
-// Package slowlink is a loopback TCP relay that behaves like a distant link: it delays every byte
+// Package slowlink is a local relay that behaves like a distant link: it delays every byte
 // by half the round-trip time and caps each direction's bandwidth. Tests can break it in the ways
 // that real links break, and count what crosses it.
 package slowlink
 
 import (
 	"context"
+	"crypto/rand"
 	"net"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -57,10 +59,15 @@ func Far(tb testing.TB, target string) *Link {
 	return Start(tb, target, FarRTT, FarMbit)
 }
 
-// Start relays to target, a loopback host:port, until the test ends. A bandwidth of 0 is no cap.
+// Start relays to target until the test ends. That is a loopback host:port, or else the path of a
+// unix socket, and then the link has one beside it. A bandwidth of 0 is no cap.
 func Start(tb testing.TB, target string, rtt time.Duration, mbit float64) *Link {
 	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	network, address := "tcp", "127.0.0.1:0"
+	if filepath.IsAbs(target) {
+		network, address = "unix", target+"-"+rand.Text()[:8]
+	}
+	listener, err := net.Listen(network, address)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -83,7 +90,7 @@ func Start(tb testing.TB, target string, rtt time.Duration, mbit float64) *Link 
 	return l
 }
 
-// Addr is the host:port to connect to.
+// Addr is the host:port or the socket to connect to.
 func (l *Link) Addr() string { return l.listener.Addr().String() }
 
 // Port is the port of Addr.
@@ -139,25 +146,25 @@ func (l *Link) accept() {
 		l.mu.Lock()
 		ctx := l.current
 		l.mu.Unlock()
-		l.relays.Go(func() { l.relay(ctx, client.(*net.TCPConn)) })
+		l.relays.Go(func() { l.relay(ctx, client.(conn)) })
 	}
 }
 
-func (l *Link) relay(ctx context.Context, client *net.TCPConn) {
+func (l *Link) relay(ctx context.Context, client conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = client.Close() })
 	if !l.await(ctx, time.Now().Add(l.rtt)) { // the TCP handshake
 		return
 	}
-	server, err := new(net.Dialer).DialContext(ctx, "tcp", l.target)
+	server, err := new(net.Dialer).DialContext(ctx, l.listener.Addr().Network(), l.target)
 	if err != nil {
 		return
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	var lanes sync.WaitGroup
-	lanes.Go(func() { l.up.carry(ctx, server.(*net.TCPConn), client, l.await) })
-	l.down.carry(ctx, client, server.(*net.TCPConn), l.await)
+	lanes.Go(func() { l.up.carry(ctx, server.(conn), client, l.await) })
+	l.down.carry(ctx, client, server.(conn), l.await)
 	lanes.Wait()
 }
 

@@ -3,7 +3,10 @@ package daemon
 import (
 	"context"
 	"runtime"
+	"time"
 
+	"clawbridge/internal/guest"
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
 )
@@ -13,22 +16,35 @@ type Status struct {
 	Running bool `json:"running"`
 	PID     int  `json:"pid,omitempty"`
 	// OtherBuild means that the next command will replace the daemon. The fields below are then unknown.
-	OtherBuild  bool   `json:"otherBuild,omitempty"`
-	StartedAtMs int64  `json:"startedAtMs,omitempty"`
-	Connections int    `json:"connections"`
-	Calls       int    `json:"calls"`
-	Goroutines  int    `json:"goroutines,omitempty"`
-	Log         string `json:"log"`
+	OtherBuild  bool  `json:"otherBuild,omitempty"`
+	StartedAtMs int64 `json:"startedAtMs,omitempty"`
+	Connections int   `json:"connections"`
+	Calls       int   `json:"calls"`
+	Goroutines  int   `json:"goroutines,omitempty"`
+	// GuestGoroutines is the sum over the guests that answer within a second.
+	GuestGoroutines int    `json:"guestGoroutines,omitempty"`
+	Log             string `json:"log"`
 }
 
 var status = wire.Method[wire.None, Status]("status")
 
 func init() {
 	features = append(features, func(d *daemon) hooks {
-		status.Handle(&d.router, func(context.Context, wire.None) (Status, error) {
+		status.Handle(&d.router, func(ctx context.Context, _ wire.None) (Status, error) {
+			live := d.pool.Live()
+			s := Status{StartedAtMs: d.started.UnixMilli(), Connections: len(live), Goroutines: runtime.NumGoroutine()}
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			for _, count := range parallel.Map(sandboxesAtOnce, live, func(conn wire.Conn) int {
+				count, _ := guest.Goroutines.Call(ctx, conn, wire.None{})
+				return count
+			}) {
+				s.GuestGoroutines += count
+			}
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			return Status{StartedAtMs: d.started.UnixMilli(), Connections: d.pool.Connected(), Calls: d.calls, Goroutines: runtime.NumGoroutine()}, nil
+			s.Calls = d.calls
+			return s, nil
 		})
 		return hooks{}
 	})

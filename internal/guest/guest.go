@@ -11,6 +11,7 @@ package guest
 import (
 	"context"
 	"io"
+	"runtime"
 	"sync/atomic"
 
 	"clawbridge/fsbridge"
@@ -41,9 +42,13 @@ func (sys System) Hold() (release func()) {
 // Ping is a round trip and nothing else.
 var Ping = wire.Method[wire.None, wire.None]("ping")
 
+// Goroutines counts the guest's, by which a leak shows.
+var Goroutines = wire.Method[wire.None, int]("goroutines")
+
 var services = []func(*wire.Router, System){
 	func(r *wire.Router, _ System) {
 		Ping.Handle(r, func(context.Context, wire.None) (wire.None, error) { return wire.None{}, nil })
+		Goroutines.Handle(r, func(context.Context, wire.None) (int, error) { return runtime.NumGoroutine(), nil })
 	},
 	func(r *wire.Router, sys System) { process.Handle(r, sys.Starter, sys.Feeds) },
 	func(r *wire.Router, sys System) { forward.Serve(r, sys.Ports) },

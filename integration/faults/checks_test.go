@@ -1,0 +1,266 @@
+//go:build linux
+
+package faults
+
+import (
+	"archive/tar"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"clawbridge/integration/harness"
+	"clawbridge/integration/sshd"
+	"clawbridge/internal/daemon"
+	"clawbridge/sync/mirror"
+)
+
+// grace is how long the product gets for what it does unasked.
+const grace = 30 * time.Second
+
+// soon breaks a rule unless complaint falls silent.
+func (r *round) soon(rule string, complaint func() string) {
+	r.T.Helper()
+	for start := time.Now(); ; time.Sleep(min(time.Since(start)/4, time.Second) + 5*time.Millisecond) {
+		if text := complaint(); text == "" {
+			return
+		} else if time.Since(start) > grace {
+			r.broke(rule, "%s", text)
+			return
+		}
+	}
+}
+
+// checkRecovery wants the next call to work, but for one that reports the mount's refused writes.
+func (r *round) checkRecovery() {
+	result := r.try(openclaw("the next call", "run", "--", "true"))
+	if result.Code != 0 && (r.kind.refuses || r.kind.wipes) && strings.Contains(result.Stderr, "refused") {
+		result = r.try(openclaw("the call after it", "run", "--", "true"))
+	}
+	if result.Code != 0 {
+		r.broke(ruleUnaided, "the next call fails: %s", result.Stderr)
+		r.T.FailNow()
+	}
+}
+
+type jobReply struct {
+	Details struct{ SessionID, Status, Aggregated string }
+}
+
+// startJob leaves some rounds without one, since a job changes how the mirror judges a deletion.
+func (r *round) startJob() (id string) {
+	if r.random.IntN(3) == 0 && *faultCount > 0 {
+		return ""
+	}
+	var reply jobReply
+	script := fmt.Sprintf("echo %s >>%s; echo begun; setsid sleep 1003 & sleep 1004", r.newName(), r.ledger)
+	result := r.tool("start a job", "exec", map[string]any{"command": script, "background": true})
+	if json.Unmarshal([]byte(result.Stdout), &reply) != nil || reply.Details.SessionID == "" {
+		r.T.Fatalf("starting a job: %+v", result)
+	}
+	return reply.Details.SessionID
+}
+
+func (r *round) checkJob(id string) {
+	if id == "" {
+		return
+	}
+	var reply jobReply
+	result := r.tool("poll the job", "process", map[string]any{"action": "poll", "sessionId": id, "timeout": 1})
+	_ = json.Unmarshal([]byte(result.Stdout), &reply) // judged below
+	switch running := reply.Details.Status == "running"; {
+	case !r.kind.endsJobs && (!running || strings.TrimSpace(reply.Details.Aggregated) != "begun"):
+		r.broke(ruleOutput, "the job: %s", result.Stdout)
+	case !running && !r.kind.wipes && !strings.Contains(result.Stdout, "was lost"):
+		r.broke(ruleUnaided, "the job is not reported as lost: %s", result.Stdout)
+	}
+	r.tool("remove the job", "process", map[string]any{"action": "remove", "sessionId": id})
+}
+
+func (r *round) checkLedger() {
+	result := r.try(openclaw("read the ledger", "run", "--", "sh", "-c", fmt.Sprintf("touch %[1]s; cat %[1]s; rm %[1]s", r.ledger)))
+	if result.Code != 0 {
+		r.broke(ruleUnaided, "a later call fails: %s", result.Stderr)
+		return
+	}
+	for name := range strings.FieldsSeq(result.Stdout) {
+		if r.ran[name] {
+			r.broke(ruleOnce, "%s did", name)
+		}
+		r.ran[name] = true
+	}
+	for _, name := range r.succeeded {
+		if !r.ran[name] && !r.kind.wipes { // a container's ledger goes with it
+			r.broke(ruleOnce, "%s succeeded without running", name)
+		}
+	}
+}
+
+// A tree is the content of each file.
+type tree map[string]string
+
+func (t tree) at(name string) string {
+	if content, ok := t[name]; ok {
+		return content
+	}
+	return absent
+}
+
+func readTree(dir string) tree {
+	files := tree{}
+	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name] = readFile(dir + "/" + name)
+		}
+		return nil // what cannot be read is missed by the comparison
+	})
+	return files
+}
+
+func (r *round) readMount() tree {
+	result := r.try(call{what: "read the mount", argv: []string{"tar", "-cC", r.mountPoint, "--warning=no-file-changed", "."}})
+	files, archive := tree{}, tar.NewReader(strings.NewReader(result.Stdout))
+	if result.Stderr != "" {
+		r.broke(ruleUnaided, "the mount cannot be read: %.500s", result.Stderr)
+	}
+	for header, err := archive.Next(); err == nil; header, err = archive.Next() {
+		if content, _ := io.ReadAll(archive); header.Typeflag != tar.TypeDir {
+			files[path.Clean(header.Name)] = string(content)
+		}
+	}
+	return files
+}
+
+// checkTrees follows a call, so by the ordering rule all three places agree at once. It does not use
+// `sync`, which would make up for a watcher that has lost events.
+func (r *round) checkTrees() {
+	workspace := r.backend.workspace(r.world)
+	host, sandbox, mount := readTree(r.Workspace), readTree(workspace), r.readMount()
+	names, complaints := r.model.names(), 0
+	for _, name := range names {
+		content := host.at(name)
+		if !r.model.admits(name, content) || sandbox.at(name) != content || mount.at(name) != content {
+			if complaints++; complaints <= 4 {
+				r.broke(ruleWrites, "%s should hold %s; the host has %s, the sandbox %s, the mount %s",
+					name, r.model.describe(name), describe(content), describe(sandbox.at(name)), describe(mount.at(name)))
+			}
+		}
+		if taken, ok := r.unsynced[name]; ok && taken != content && !r.reported {
+			r.broke(ruleWrites, "the mount took %s for %s, and nobody was told that it was refused", describe(taken), name)
+		} else if ok && taken != content && taken != absent && len(readTree(r.State+"/clawbridge/refused")) == 0 {
+			r.broke(ruleWrites, "the refused bytes of %s were not kept", name)
+		}
+		r.model.settle(name, content)
+	}
+	for i := range patchedFiles {
+		if name := fmt.Sprint("patch/", i); sandbox.at(name) != sandbox.at("patch/0") {
+			r.broke(ruleUnaided, "a patch is partial: %s has %s, and patch/0 %s", name, describe(sandbox.at(name)), describe(sandbox.at("patch/0")))
+			break
+		}
+	}
+	r.soon(ruleUnaided, func() string {
+		var litter []string
+		for side, files := range map[string]tree{"host": host, "sandbox": sandbox} {
+			for name := range maps.Keys(files) {
+				if !slices.Contains(names, name) {
+					litter = append(litter, side+":"+name)
+				}
+			}
+		}
+		if r.Server != nil {
+			roots, _ := filepath.Glob(r.Server.WorkspaceRoot + "/*")
+			litter = append(litter, slices.DeleteFunc(roots, func(root string) bool { return root == filepath.Dir(workspace) })...)
+		}
+		if len(litter) == 0 {
+			return ""
+		}
+		host, sandbox = readTree(r.Workspace), readTree(workspace)
+		slices.Sort(litter)
+		return fmt.Sprintf("%d left behind: %q", len(litter), litter[:min(len(litter), 4)])
+	})
+}
+
+// checkWatch wants changes to cross in both directions with no call, and nothing to wait for the user.
+func (r *round) checkWatch() {
+	sides := map[string]string{"host": r.Workspace, "sandbox": r.backend.workspace(r.world)}
+	content := r.newName()
+	for side, dir := range sides {
+		r.WriteFile(dir+"/beacon/"+side, content)
+		r.model.settle("beacon/"+side, content)
+	}
+	r.soon(ruleUnaided, func() string {
+		if readFile(sides["host"]+"/beacon/sandbox") != content || readFile(sides["sandbox"]+"/beacon/host") != content {
+			return "the mirror no longer watches: " + r.Must("sync", "status")
+		}
+		var status mirror.Status
+		r.MustJSON(&status, "sync", "status", "--json")
+		if status.Unsettled() || !status.Watching || status.Problem != "" || len(status.Skipped)+len(status.Scanning) > 0 {
+			return fmt.Sprintf("the mirror's status is %+v", status)
+		}
+		return ""
+	})
+}
+
+// usage counts what could leak.
+type usage map[string]int
+
+// leeway is for what comes and goes with the caches. The counts are held to those before the first
+// fault, so a leak of one for each fault soon passes it.
+const leeway = 4
+
+func (r *round) usage() usage {
+	var status daemon.Status
+	r.MustJSON(&status, "daemon", "status", "--json")
+	descriptors := func(pid int) int {
+		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		return len(open)
+	}
+	return usage{
+		"goroutines in the daemon": status.Goroutines, "descriptors in the daemon": descriptors(status.PID),
+		"goroutines in the guest": status.GuestGoroutines, "descriptors in the guest": descriptors(r.guest()),
+	}
+}
+
+func (r *round) restingUsage() usage {
+	r.Must("run", "--", "true")
+	return r.usage()
+}
+
+// processes are those of both sides, by what they are for.
+func (r *round) processes() (roles []string) {
+	for _, pid := range slices.Concat(sshd.Processes(r.Dir), r.backend.processes(r.world)) {
+		line := commandLine(pid)
+		if _, role, ours := strings.Cut(line, " guest "); ours {
+			line, _, _ = strings.Cut(role, " ")
+		}
+		if line != "" && line != "idle" { // a zombie, or a container's main process
+			roles = append(roles, strings.TrimSuffix(strings.TrimPrefix(line, harness.Binary+" "), " "+r.State))
+		}
+	}
+	slices.Sort(roles)
+	return roles
+}
+
+func (r *round) checkLeaks() {
+	r.soon(ruleLeaks, func() string {
+		if roles := r.processes(); !slices.Equal(roles, []string{"attach", "daemon-main", "resident"}) {
+			return fmt.Sprintf("the processes are %q", roles)
+		}
+		if mounts := strings.Count(r.ReadFile("/proc/self/mounts"), " "+r.mountPoint+" "); mounts != 1 {
+			return fmt.Sprintf("there are %d mounts on the mount point", mounts)
+		}
+		for what, count := range r.usage() {
+			if count > r.usual[what]+leeway || count == 0 {
+				return fmt.Sprintf("%d %s, and %d before the first fault", count, what, r.usual[what])
+			}
+		}
+		return ""
+	})
+}

@@ -1,0 +1,152 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+
+	"clawbridge/integration/dockerd"
+	"clawbridge/integration/harness"
+	"clawbridge/integration/sshd"
+)
+
+// A kind is one thing that can go wrong, and what it is allowed to cost.
+type kind struct {
+	name string
+	only string // the one backend that can have it
+	slow bool   // it outlasts one of the product's timeouts, so it is rare, and not in the short run
+	// strike returns once the cause is gone again.
+	strike func(*round)
+
+	failsCalls   bool // else every call goes on as if nothing had happened
+	endsCommands bool // else a command that is running keeps all its output
+	endsJobs     bool
+	delaysHome   bool // a call's writes may have to wait for room on the host
+	refuses      bool // the sandbox may refuse what the mount has taken
+	wipes        bool
+}
+
+func (k *kind) appliesTo(l *lane) bool { return k.only == "" || k.only == l.backend.name }
+
+var kinds = []*kind{
+	{name: "link cut", strike: func(r *round) {
+		for range 1 + r.random.IntN(3) { // a later cut may meet the redial
+			r.Link.Cut()
+			r.pause(100 * time.Millisecond)
+		}
+	}},
+	{name: "link stalled", strike: func(r *round) {
+		r.Link.Stall()
+		r.pause(time.Second)
+		if r.random.IntN(2) == 0 {
+			r.Link.Cut()
+		}
+		r.Link.Resume()
+	}},
+	{name: "link stalled for 14 s", slow: true, failsCalls: true, strike: func(r *round) {
+		r.Link.Stall()
+		time.Sleep(14 * time.Second)
+		r.Link.Resume()
+	}},
+	{name: "link dead for 25 s", slow: true, failsCalls: true, endsCommands: true, strike: func(r *round) {
+		r.Link.Refuse()
+		r.Link.Cut()
+		time.Sleep(25 * time.Second)
+		r.Link.Resume()
+	}},
+	{name: "sshd restarted", only: "ssh", strike: func(r *round) {
+		r.Link.Refuse()
+		r.Server.Restart()
+		r.pause(500 * time.Millisecond)
+		r.Link.Resume()
+	}},
+	{name: "engine restarted", only: "docker", failsCalls: true, endsCommands: true, endsJobs: true, strike: func(r *round) {
+		r.Check(dockerd.Shared(r.T).Restart())
+	}},
+	{name: "daemon killed", failsCalls: true, endsCommands: true, strike: func(r *round) { r.kill(r.daemon()) }},
+	{name: "guest killed", failsCalls: true, endsCommands: true, endsJobs: true, strike: func(r *round) { r.kill(r.guest()) }},
+	{name: "host state full", failsCalls: true, endsCommands: true, delaysHome: true, strike: func(r *round) { r.fill(r.State) }},
+	{name: "host workspace full", failsCalls: true, endsCommands: true, delaysHome: true, strike: func(r *round) { r.fill(r.Workspace) }},
+	{name: "sandbox full", only: "ssh", failsCalls: true, endsCommands: true, refuses: true, strike: func(r *round) { r.fill(r.Server.WorkspaceRoot) }},
+	{name: "sandbox wiped", failsCalls: true, endsCommands: true, endsJobs: true, wipes: true, strike: (*round).wipe},
+	{name: "host watcher overflowed", strike: func(r *round) { r.overflow(r.daemon(), r.Workspace) }},
+	{name: "guest watcher overflowed", strike: func(r *round) { r.overflow(r.guest(), r.backend.workspace(r.world)) }},
+}
+
+func (r *round) pause(atMost time.Duration) {
+	time.Sleep(time.Duration(r.random.Int64N(int64(atMost))))
+}
+
+func (r *round) kill(pid int) {
+	r.Check(syscall.Kill(pid, syscall.SIGKILL))
+	harness.Eventually(r.T, "the killed process is gone", func() bool { return commandLine(pid) == "" })
+}
+
+// fill leaves a disk a few pages at most, for as long as the workers need to meet that.
+func (r *round) fill(disk string) {
+	spare := r.random.Int64N(3) * r.random.Int64N(8)
+	harness.Eventually(r.T, "the disk is full", func() bool {
+		var now syscall.Statfs_t
+		r.Check(syscall.Statfs(disk, &now))
+		return resize(disk, (int64(now.Blocks-now.Bfree)+spare)*now.Bsize) == nil // it fails if more is in use by now
+	})
+	r.awaitCalls(20, 3*time.Second)
+	r.Check(resize(disk, roomy))
+}
+
+func (r *round) wipe() {
+	if r.backend.name == "docker" {
+		engine, doomed := dockerd.Shared(r.T), r.Containers()[0]
+		r.Link.Refuse() // or the daemon's next container would hold the volumes
+		defer r.Link.Resume()
+		r.Check(engine.ContainerRemove(context.Background(), doomed.ID, container.RemoveOptions{Force: true}))
+		for _, volume := range doomed.Mounts {
+			r.Check(engine.VolumeRemove(context.Background(), volume.Name, true))
+		}
+		return
+	}
+	root := filepath.Dir(r.backend.workspace(r.world))
+	switch r.random.IntN(3) {
+	case 0:
+		r.note("as by a reboot")
+		r.Link.Refuse()
+		defer r.Link.Resume()
+		sshd.KillProcesses(r.T, r.Server.Dir)
+	case 1:
+		r.note("by a rename")
+		aside := r.Server.WorkspaceRoot + "/.wiped"
+		r.Check(os.Rename(root, aside))
+		root = aside
+	default:
+		r.note("by rm -r")
+	}
+	harness.Eventually(r.T, "the sandbox is removed", func() bool { return os.RemoveAll(root) == nil })
+}
+
+// overflow stops a process that watches dir, fills its queue of events, and makes a change of which it
+// will get no word.
+func (r *round) overflow(pid int, dir string) {
+	queue, err := strconv.Atoi(strings.TrimSpace(r.ReadFile("/proc/sys/fs/inotify/max_queued_events")))
+	r.Check(err)
+	r.Check(syscall.Kill(pid, syscall.SIGSTOP))
+	defer func() { r.Check(syscall.Kill(pid, syscall.SIGCONT)) }()
+	for i := range queue + 1000 { // the kernel merges an event only with the one before it
+		r.Check(os.Chmod(fmt.Sprint(dir, "/still/", i%2), 0o644))
+	}
+	content := fmt.Sprintln("unheard", r.random.Int64())
+	file, err := os.OpenFile(dir+"/unheard/file", os.O_WRONLY|os.O_TRUNC, 0)
+	r.Check(err)
+	_, err = file.WriteString(content)
+	r.Check(errors.Join(err, file.Close()))
+	r.model.settle("unheard/file", content)
+}
