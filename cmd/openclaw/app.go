@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -63,10 +64,15 @@ func call[Args, Result any](ctx context.Context, a *app, op daemon.Op[Args, Resu
 }
 
 func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := os.Stdout.Write(fault.PrintableJSON(text.Bytes()))
+	return err
 }
 
 // printTable aligns rows, whose cells may hold text from a sandbox.

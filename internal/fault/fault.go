@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -78,4 +79,19 @@ func Printable(s string) string {
 		s = s[size:]
 	}
 	return out.String()
+}
+
+// PrintableJSON escapes what a terminal would act on and JSON encoders let through: DEL, the C1
+// controls and direction overrides. The value that encoded stands for stays the same.
+func PrintableJSON(encoded []byte) []byte {
+	isActive := func(r rune) bool { return r > '~' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) }
+	var safe []byte
+	for i := bytes.IndexFunc(encoded, isActive); i >= 0; i = bytes.IndexFunc(encoded, isActive) {
+		r, size := utf8.DecodeRune(encoded[i:])
+		safe, encoded = fmt.Appendf(append(safe, encoded[:i]...), `\u%04x`, r), encoded[i+size:]
+	}
+	if safe == nil {
+		return encoded
+	}
+	return append(safe, encoded...)
 }

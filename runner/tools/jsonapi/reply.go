@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
@@ -126,13 +124,6 @@ func (r Reply) WriteTo(w io.Writer) (int64, error) {
 	if err := encoder.Encode(r); err != nil {
 		return 0, err
 	}
-	isActive := func(c rune) bool { return c > '~' && (unicode.IsControl(c) || unicode.Is(unicode.Bidi_Control, c)) }
-	rest := line.Bytes()
-	var safe []byte
-	for i := bytes.IndexFunc(rest, isActive); i >= 0; i = bytes.IndexFunc(rest, isActive) {
-		c, size := utf8.DecodeRune(rest[i:])
-		safe, rest = fmt.Appendf(append(safe, rest[:i]...), `\u%04x`, c), rest[i+size:]
-	}
-	n, err := w.Write(append(safe, rest...))
+	n, err := w.Write(fault.PrintableJSON(line.Bytes()))
 	return int64(n), err
 }
