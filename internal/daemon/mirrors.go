@@ -29,7 +29,8 @@ func init() { features = append(features, newMirrors) }
 
 // mirrors holds a [mirror.Mirror] for each sandbox whose workspace is a copy.
 type mirrors struct {
-	d *daemon
+	d     *daemon
+	scans mirror.Scans
 
 	mu      sync.Mutex
 	byKey   map[string]*mirror.Mirror
@@ -92,7 +93,7 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 		return nil, err
 	}
 	m := mirror.New(ms.d.ctx, mirror.Config{
-		Trees: localfs.Trees{}, Dir: dir, Boot: boot, History: ms.openHistory,
+		Trees: localfs.Trees{}, Dir: dir, Boot: boot, History: ms.openHistory, Scans: &ms.scans,
 		Seeded: func(seed mirror.Seed) error {
 			if record, err := ms.d.registry.Get(key); err != nil || record.Incarnation == seed.ID {
 				return ignoreMissing(err) // one that is only being inspected gets no record

@@ -53,6 +53,14 @@ func (l *local) applier() apply.Applier {
 
 // scanSource reads source's rules and scans it. It uses nothing that the lock guards but the settings.
 func (m *Mirror) scanSource(ctx context.Context, source Source, known *tree.Tree, watch bool) (*local, error) {
+	read := func(known *tree.Tree) (*local, error) { return m.readSource(ctx, source, known, watch) }
+	if known == nil || known.Len() == 0 {
+		return m.config.Scans.first(ctx, m.config.Trees, source.Dir, read)
+	}
+	return read(known)
+}
+
+func (m *Mirror) readSource(ctx context.Context, source Source, known *tree.Tree, watch bool) (*local, error) {
 	l := &local{dir: source.Dir}
 	var err error
 	l.Index, err = scan.Open(ctx, gitdir.Scrubbed(m.config.Trees), source.Dir, scan.Options{Ignores: l.ignores, Known: known, Watch: watch})

@@ -39,6 +39,8 @@ type Config struct {
 	Boot string
 	// History opens the directory of a workspace's history.
 	History func(source string) (fsbridge.FS, error)
+	// Scans, unless nil, is shared with other mirrors.
+	Scans *Scans
 	// Seeded is told which sandbox was found or made.
 	Seeded func(Seed) error
 }

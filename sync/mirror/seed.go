@@ -25,6 +25,11 @@ const seedAttempts = 5
 // sandbox held before its seed.
 func (m *Mirror) seed(ctx context.Context, mayCreate bool) (tree.Set, error) {
 	request := replica.SeedRequest{Place: m.Place, Foreign: m.Foreign, Adopt: !m.TwoWay, Hidden: m.Workspace.Hidden}
+	source := m.Workspace.Dir
+	if m.Place.Agent != "" {
+		source = m.Agent.Dir // the workspace is then the sandbox's own
+	}
+	request.Source = tree.HashOf([]byte(source))
 	for attempt := 1; ; attempt++ {
 		if mayCreate {
 			request.ID = rand.Text()
@@ -97,7 +102,7 @@ func (m *Mirror) trySeed(ctx context.Context, request replica.SeedRequest) (stat
 	if err := scanned(); err != nil {
 		return state, nil, err
 	}
-	if err := m.sow(ctx, stream, request.ID, state.Dirs, own); err != nil {
+	if err := m.sow(ctx, stream, request.ID, state, own); err != nil {
 		return state, nil, err
 	}
 	return recvState(stream)
@@ -124,7 +129,7 @@ type sowing struct {
 }
 
 // sow sends what the sandbox lacks, and leaves the base that follows from it.
-func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, dirs []string, own tree.Set) error {
+func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, state replica.SeedState, own tree.Set) error {
 	parts := []*sowing{{from: m.local}}
 	if m.Place.Agent != "" {
 		agent, err := m.scanSource(ctx, m.Agent, nil, false)
@@ -134,11 +139,11 @@ func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, dirs [
 		defer agent.Close()
 		parts = append(parts, &sowing{from: agent})
 	}
-	if len(dirs) != len(parts) {
+	if len(state.Dirs) != len(parts) {
 		return errors.New("the sandbox is seeding other directories than were asked for")
 	}
 	for i, part := range parts {
-		part.to = dirs[i]
+		part.to = state.Dirs[i]
 		if err := part.compare(stream, own); err != nil {
 			return err
 		}
@@ -156,7 +161,9 @@ func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, dirs [
 	})
 	defer recording.Wait()
 	for _, part := range parts {
-		if err := m.sender(part.from, part.to, "seeding the sandbox").send(ctx, stream, part.plan.ToRemote); err != nil {
+		sender := m.sender(part.from, part.to, "seeding the sandbox")
+		sender.borrows = state.Borrows && replica.WorthBorrowing(part.plan.ToRemote)
+		if err := sender.send(ctx, stream, part.plan.ToRemote); err != nil {
 			return causeOf(stream, err)
 		}
 	}
@@ -234,10 +241,12 @@ type sender struct {
 	conn  wire.Conn
 	dir   string
 	track tracker
+	// borrows means that the sandbox first says which contents it has found elsewhere.
+	borrows bool
 }
 
 func (m *Mirror) sender(from *local, to, what string) sender {
-	return sender{transfer.Sender{FS: from.FS, Workers: from.Workers}, m.Conn, to, m.tracker(what)}
+	return sender{Sender: transfer.Sender{FS: from.FS, Workers: from.FS.Workers()}, conn: m.Conn, dir: to, track: m.tracker(what)}
 }
 
 func (s sender) send(ctx context.Context, stream *wire.Stream, changes []tree.Change) error {
@@ -248,6 +257,22 @@ func (s sender) send(ctx context.Context, stream *wire.Stream, changes []tree.Ch
 	var end func()
 	s.Progress, end = s.track(bytes)
 	defer end()
+	if s.borrows {
+		s.Progress(0)
+		var borrowed replica.Borrowed
+		if err := stream.Expect(&borrowed); err != nil {
+			return err
+		}
+		var missing []tree.Change
+		for i, c := range changes {
+			if !borrowed.Has(i) {
+				missing = append(missing, c)
+			}
+		}
+		var left int64
+		items, left = transfer.ItemsOf(missing)
+		s.Progress(bytes - left)
+	}
 	if err := s.sign(ctx, items); err != nil {
 		return err
 	}

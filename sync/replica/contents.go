@@ -53,16 +53,19 @@ func listRefs(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
 func receive(ctx context.Context, stream *wire.Stream, applier apply.Applier, changes []tree.Change) ([]apply.Result, []Outcome, error) {
 	receiver := transfer.NewReceiver(ctx, stream, applier.FS)
 	results, err := applier.Apply(ctx, changes, receiver.Content)
-	var outcomes []Outcome
+	if finished := receiver.Finish(); err == nil {
+		err = finished
+	}
+	return results, outcomesOf(results), err
+}
+
+func outcomesOf(results []apply.Result) (outcomes []Outcome) {
 	for i, result := range results {
 		if result.Err != nil || result.Aside != "" {
 			outcomes = append(outcomes, Outcome{i, result.Aside, wire.ErrorOf(result.Err)})
 		}
 	}
-	if finished := receiver.Finish(); err == nil {
-		err = finished
-	}
-	return results, outcomes, err
+	return outcomes
 }
 
 // Passing reports whether a change failed only because a file was being changed meanwhile.

@@ -34,7 +34,8 @@ type Place struct {
 var (
 	// Seed answers with a [SeedState] and the list of the sandbox's own paths. If a seed is needed,
 	// a listing of each of Dirs follows. The host then pushes to each, and gets a list of
-	// [Outcome]s for each, and a last SeedState.
+	// [Outcome]s for each, and a last SeedState. If the state Borrows and a push is
+	// [WorthBorrowing], a [Borrowed] comes between its changes and their contents.
 	Seed = wire.StreamMethod[SeedRequest]("sync.seed")
 	// Feed carries a mirror.
 	Feed = wire.StreamMethod[FeedRequest]("sync.feed")
@@ -51,6 +52,8 @@ type SeedRequest struct {
 	Place Place
 	// ID names the sandbox if this seed is the one that makes it. With "", nothing is made.
 	ID string
+	// Source is the same for the sandboxes that are copies of one directory.
+	Source tree.Hash
 	// Foreign means that somebody else made the machine. With Adopt, a workspace there that holds
 	// anything is taken as seeded.
 	Foreign, Adopt bool
@@ -71,7 +74,15 @@ type SeedState struct {
 	Created bool
 	// Dirs are where the workspace, and then the agent's copy, are being built.
 	Dirs []string
+	// Borrows means that other sandboxes there may have some of the contents.
+	Borrows bool
 }
+
+// Borrowed has a bit for each change of a push, which is set if its content is not to be sent.
+type Borrowed []byte
+
+// Has reports whether the bit of a change is set.
+func (b Borrowed) Has(i int) bool { return i/8 < len(b) && b[i/8]&(1<<(i%8)) != 0 }
 
 // A FeedRequest opens a feed, which starts with an Order to Open.
 type FeedRequest struct {
@@ -201,13 +212,14 @@ type server struct {
 	login atomic.Pointer[login]
 
 	mu      sync.Mutex
-	seeding map[string]*claim // by State
+	seeding map[string]*claim    // by State
+	broods  map[tree.Hash]*brood // by Source
 }
 
 // Serve registers a replica of any directory in trees. busy reports whether a command that a call
 // left in the background is running.
 func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds, busy func() bool) {
-	s := &server{trees: trees, feeds: feeds, busy: busy, seeding: map[string]*claim{}}
+	s := &server{trees: trees, feeds: feeds, busy: busy, seeding: map[string]*claim{}, broods: map[tree.Hash]*brood{}}
 	Seed.Handle(router, s.seed)
 	Feed.Handle(router, s.feed)
 	Sign.Handle(router, s.in(sign))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 
 	"clawbridge/fsbridge"
@@ -165,6 +164,11 @@ func sendState(stream *wire.Stream, state SeedState, own []tree.Path) error {
 
 // build receives one seed, and publishes it if it is whole.
 func (s *server) build(ctx context.Context, request SeedRequest, found finding, stream *wire.Stream) error {
+	done, err := s.awaitTurn(ctx, request.Source)
+	if err != nil {
+		return err
+	}
+	defer done()
 	t := &site{marker: marker{Created: !found.root && !request.Foreign}}
 	if found.marker != nil {
 		t.marker.Created = found.marker.Created
@@ -172,7 +176,7 @@ func (s *server) build(ctx context.Context, request SeedRequest, found finding, 
 	defer t.close()
 	trees, err := s.prepare(ctx, request, found, t)
 	if err == nil {
-		err = t.fill(ctx, request, trees, stream)
+		err = s.fill(ctx, request, t, trees, stream)
 	}
 	if err != nil && t.state.dir != nil && ctx.Err() == nil {
 		if _, gone := t.state.dir.Stat(ctx, t.state.path); gone != nil {
@@ -210,7 +214,7 @@ func (s *server) prepare(ctx context.Context, request SeedRequest, found finding
 		if index.Close(); err != nil {
 			return nil, err
 		}
-		trees, t.workers = append(trees, index.Tree), index.Workers
+		trees = append(trees, index.Tree)
 	}
 	switch {
 	case staged || !found.workspace:
@@ -237,9 +241,14 @@ func (s *server) unmark(ctx context.Context, place Place, m marker) error {
 	return m.write(ctx, state, fsbridge.Root, fsbridge.Replace)
 }
 
-func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree, stream *wire.Stream) error {
+func (s *server) fill(ctx context.Context, request SeedRequest, t *site, trees []*tree.Tree, stream *wire.Stream) error {
 	stream.Widen()
-	var state SeedState
+	// Over SFTP, reading a sibling's file costs more than writing the host's.
+	hasSiblings := request.Place.Root != "" && t.state.dir.Workers() < fsbridge.DistantWorkers
+	if hasSiblings {
+		t.lenders = s.findLenders(ctx, request)
+	}
+	state := SeedState{Borrows: len(t.lenders) > 0}
 	for _, part := range t.parts {
 		state.Dirs = append(state.Dirs, part.name)
 	}
@@ -254,7 +263,7 @@ func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree
 	outcomes := make([][]Outcome, len(t.parts))
 	for i := range t.parts {
 		var err error
-		if outcomes[i], err = t.receive(ctx, i, trees[i], stream); err != nil {
+		if outcomes[i], err = t.plant(ctx, s.trees, i, trees[i], stream); err != nil {
 			return err
 		}
 	}
@@ -269,6 +278,9 @@ func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree
 		}
 	}
 	if whole {
+		if hasSiblings {
+			t.leaveTraces(ctx, request, trees)
+		}
 		if err := t.finish(ctx, request.ID, trees[0]); err != nil {
 			return err
 		}
@@ -281,29 +293,6 @@ func (t *site) fill(ctx context.Context, request SeedRequest, trees []*tree.Tree
 		}
 	}
 	return nil
-}
-
-// receive applies one part's push, and enters it in listed.
-func (t *site) receive(ctx context.Context, part int, listed *tree.Tree, stream *wire.Stream) ([]Outcome, error) {
-	changes, err := transfer.RecvList[tree.Change](stream)
-	if err != nil {
-		return nil, err
-	}
-	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
-	for i := range changes {
-		changes[i].Path = at.path.Join(changes[i].Path)
-	}
-	applier := apply.Applier{FS: at.dir, Workers: t.workers, Known: &tree.Tree{}, Unpublished: true}
-	if t.publish == nil {
-		applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
-	}
-	results, outcomes, err := receive(ctx, stream, applier, changes)
-	for i, result := range results {
-		if result.Err == nil {
-			listed.Set(tree.Path(strings.TrimPrefix(string(changes[i].Path[len(at.path):]), "/")), result.Entry)
-		}
-	}
-	return outcomes, err
 }
 
 func listing(t *tree.Tree, wanted func(tree.Path, *tree.Entry) bool) (updates []Update) {

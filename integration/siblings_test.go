@@ -1,0 +1,181 @@
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"clawbridge/integration/harness"
+	"clawbridge/integration/sshd"
+)
+
+// perSession gives each session a sandbox of its own.
+func perSession(e *harness.Env) { e.SetSandbox("scope", "session") }
+
+// shIn is [harness.Env.Sh] in one session's sandbox, with the output as it is.
+func shIn(e *harness.Env, session, script string) string {
+	e.T.Helper()
+	return e.Must("run", "--session", session, "--env", "LC_ALL=C", "--", "sh", "-ec", script)
+}
+
+// seedSibling starts a session's sandbox, checks its directory dir against the host's workspace,
+// and returns the bytes that were sent to it.
+func seedSibling(e *harness.Env, session, dir string) int64 {
+	e.T.Helper()
+	before := e.Link.Counts()
+	got := shIn(e, session, "cd "+dir+"\n"+seedListing)
+	if want := e.Succeed(e.Program("env", "LC_ALL=C", "sh", "-c", seedListing)); got != want {
+		e.T.Fatalf("%s has\n%s\nand the host has\n%s", session, got, want)
+	}
+	return e.Link.Counts().Since(before).Up
+}
+
+const (
+	siblingFile  = 100 << 10
+	siblingSlack = 60 << 10
+)
+
+func writeNoise(e *harness.Env, names ...string) {
+	for _, name := range names {
+		e.Write(name, string(seedNoise(siblingFile)))
+	}
+}
+
+func TestSiblingsShareContentsButNoFiles(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"remote", "mirror"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			e := harness.New(t, harness.SSH, harness.Relay, harness.Mode(mode), perSession)
+			seedOddTree(e)
+			writeNoise(e, "a/same", "a/edited", "locked/removed", "a/disguised", "a/linked", "a/touched", "b/host", "b/moved")
+			seedSibling(e, "first", ".")
+			if sent := seedSibling(e, "second", "."); sent > siblingSlack {
+				t.Errorf("the second seed sent %d bytes", sent)
+			}
+			inodes := map[uint64]string{}
+			e.Check(filepath.Walk(e.Server.WorkspaceRoot, func(p string, info fs.FileInfo, err error) error {
+				if err == nil {
+					inode := info.Sys().(*syscall.Stat_t).Ino
+					if other := inodes[inode]; other != "" {
+						t.Errorf("%s is the same file as %s", p, other)
+					}
+					inodes[inode] = p
+				}
+				return err
+			}))
+
+			// Behind the mirror's back, which would bring it all home.
+			first, second := shIn(e, "first", "printf %s $PWD"), shIn(e, "second", "printf %s $PWD")
+			e.Must("daemon", "stop")
+			sshd.KillProcesses(t, e.Server.Dir)
+			mirrorOnHost(e, "cd "+first+`; echo secret > private; printf secret | dd of=a/edited conv=notrunc status=none`)
+			mirrorOnHost(e, "cmp a/edited "+second+"/a/edited")
+			for _, dir := range []string{first, second} {
+				mirrorOnHost(e, "cd "+dir+`; echo secret > a/edited; echo secret >> a/same; chmod u+w locked; rm locked/removed; touch a/touched
+					touch -r a/disguised stamp; printf secret | dd of=a/disguised conv=notrunc status=none; touch -r stamp a/disguised
+					mv a/linked a/elsewhere; ln -s elsewhere a/linked`)
+			}
+			writeNoise(e, "b/host", "c/new")
+			mirrorOnHost(e, "mv b/moved c/moved; rm plain.txt; chmod 600 a/same")
+			const missing = 6 * siblingFile
+			if sent := seedSibling(e, "third", "."); sent < missing || sent > missing+siblingSlack {
+				t.Errorf("after a restart and changes on both sides, the seed sent %d bytes for %d that were missing", sent, missing)
+			}
+		})
+	}
+}
+
+func TestSiblingsMayBeWrittenWhileTheyAreCopied(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	e.Write("mapped", string(make([]byte, 1<<20)))
+	page := mapFile(e, shIn(e, "first", "printf %s $PWD/mapped"))
+	var stop atomic.Bool
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for ; !stop.Load(); time.Sleep(50 * time.Microsecond) {
+			page[0] ^= 1
+		}
+	})
+	defer writer.Wait()
+	defer stop.Store(true)
+	for n := range 4 {
+		seedSibling(e, sessionNumber(n), ".")
+		mirrorOnHost(e, "rm "+shIn(e, sessionNumber(n), "printf %s $PWD/../.clawbridge/index")) // it must not lend
+	}
+}
+
+// mapFile maps the first page of a file for writing. Unmapping it closes the file.
+func mapFile(e *harness.Env, path string) []byte {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	e.Check(err)
+	defer file.Close()
+	page, err := unix.Mmap(int(file.Fd()), 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	e.Check(err)
+	e.T.Cleanup(func() { _ = unix.Munmap(page) }) // the test may have
+	return page
+}
+
+func TestSiblingsShareTheCopyOfTheAgentsWorkspace(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	e.SetSandbox("workspaceAccess", "ro")
+	writeNoise(e, "a", "b/c", "b/d")
+	seedSibling(e, "first", "../agent")
+	if sent := seedSibling(e, "second", "../agent"); sent > siblingSlack {
+		t.Errorf("the second seed sent %d bytes", sent)
+	}
+}
+
+func TestSiblingsAreFoundAmongOthersAndMayBeDamaged(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	writeNoise(e, "a", "b/c", "b/d")
+	seedSibling(e, "first", ".")
+	e.WriteFile(e.Dir+"/other/file", "of another project")
+	for i := range 5 {
+		e.Must("run", "--session", fmt.Sprint("other", i), "--workspace", e.Dir+"/other", "--", "true")
+	}
+	if sent := seedSibling(e, "second", "."); sent > siblingSlack {
+		t.Errorf("the second seed sent %d bytes", sent)
+	}
+	mirrorOnHost(e, "for index in "+e.Server.WorkspaceRoot+"/*/.clawbridge/index; do echo rubbish > $index; done")
+	seedSibling(e, "third", ".")
+}
+
+func TestSiblingsThatStartTogetherCrossTheLinkOnce(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	e.Sh("true") // the guest is uploaded
+	const size = 4 << 20
+	e.Write("large", string(seedNoise(size)))
+	before := e.Link.Counts()
+	startAtOnce(e, 0, 6, "cmp", "large", e.Workspace+"/large")
+	if sent := e.Link.Counts().Since(before).Up; sent > size*3/2 {
+		t.Errorf("six seeds of %d bytes sent %d", size, sent)
+	}
+}
+
+// A second write to a page that is already dirty changes none of the file's times.
+func TestSiblingsGetWhatWasWrittenThroughMmapInBetween(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	e.Write("mapped", string(bytes.Repeat([]byte("0"), 1<<20)))
+	page := mapFile(e, e.Workspace+"/mapped")
+	page[0] = '1'
+	time.Sleep(50 * time.Millisecond) // a newer stamp would not be trusted anyway
+	seedSibling(e, "first", ".")
+	page[0] = '2'
+	e.Check(unix.Munmap(page))
+	seedSibling(e, "second", ".")
+}

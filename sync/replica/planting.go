@@ -1,0 +1,111 @@
+package replica
+
+import (
+	"context"
+	"slices"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+	"clawbridge/sync/apply"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// A planting applies the seed of one directory in batches: one for each sibling that has some of
+// the contents, and a last one for those that the host has to send.
+type planting struct {
+	applier apply.Applier
+	changes []tree.Change
+	results []apply.Result
+	done    []bool
+}
+
+// plant applies one part's push, and enters it in listed.
+func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed *tree.Tree, stream *wire.Stream) ([]Outcome, error) {
+	changes, err := transfer.RecvList[tree.Change](stream)
+	if err != nil {
+		return nil, err
+	}
+	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
+	p := &planting{
+		applier: apply.Applier{FS: at.dir, Workers: at.dir.Workers(), Known: &tree.Tree{}, Unpublished: true},
+		changes: slices.Clone(changes), results: make([]apply.Result, len(changes)), done: make([]bool, len(changes)),
+	}
+	for i := range p.changes {
+		p.changes[i].Path = at.path.Join(changes[i].Path)
+	}
+	if t.publish == nil {
+		p.applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
+	}
+	if len(t.lenders) > 0 && WorthBorrowing(changes) {
+		p.borrow(ctx, trees, t.lenders, part)
+		if err := stream.Send(p.borrowed()); err != nil {
+			return nil, err
+		}
+	}
+	receiver := transfer.NewReceiver(ctx, stream, at.dir)
+	if err := p.apply(ctx, func(tree.Change) bool { return true }, receiver.Content); err != nil {
+		return nil, err
+	}
+	for i, result := range p.results {
+		if result.Err == nil {
+			listed.Set(changes[i].Path, result.Entry)
+		}
+	}
+	return outcomesOf(p.results), receiver.Finish()
+}
+
+func (p *planting) borrow(ctx context.Context, trees fsbridge.Trees, siblings []Place, part int) {
+	budget := int64(len(p.changes)+1000) * indexBytesPerChange
+	for _, sibling := range siblings {
+		if !slices.Contains(p.done, false) {
+			return
+		}
+		if l := openLender(ctx, trees, sibling, part, &budget); l != nil {
+			_ = p.apply(ctx, l.offers, l.content) // a lender's contents never fail
+			l.close()
+		}
+	}
+}
+
+// borrowed has a bit for each change that needs nothing more from the host.
+func (p *planting) borrowed() Borrowed {
+	bits := make(Borrowed, (len(p.done)+7)/8)
+	for i, done := range p.done {
+		if done {
+			bits[i/8] |= 1 << (i % 8)
+		}
+	}
+	return bits
+}
+
+// apply makes the remaining changes that need no content, or one that contents has. A file that
+// fails remains, for the next batch.
+func (p *planting) apply(ctx context.Context, has func(tree.Change) bool, contents apply.Contents) error {
+	chosen, parents := make([]bool, len(p.changes)), tree.Set{}
+	for i, c := range p.changes {
+		chosen[i] = !p.done[i] && (!c.NeedsContent() || has(c))
+		for dir := c.Path.Dir(); chosen[i] && !parents.Has(dir); dir = dir.Dir() {
+			parents.Add(dir)
+		}
+	}
+	var batch []tree.Change
+	var indexes []int
+	for i, c := range p.changes {
+		// A directory of an earlier batch has to be opened, and given its mode and time, again.
+		if again := p.done[i] && c.Want.Is(tree.Dir) && parents.Has(c.Path); again || chosen[i] {
+			if again {
+				c.Was = nil
+			}
+			batch, indexes = append(batch, c), append(indexes, i)
+		}
+	}
+	results, err := p.applier.Apply(ctx, batch, contents)
+	for j, i := range indexes {
+		p.results[i], p.done[i] = results[j], results[j].Err == nil || !batch[j].NeedsContent()
+		if results[j].Err == nil && batch[j].Want.Is(tree.Dir) {
+			p.applier.Known.Set(batch[j].Path, results[j].Entry)
+		}
+	}
+	return err
+}
