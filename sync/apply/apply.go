@@ -1,9 +1,10 @@
 // Package apply carries out changes on a tree, on either side of the mirror.
 //
 // A file appears whole or not at all, only with the content that its hash names, and only in place
-// of what was scanned. One change that fails stops no other. A batch runs in this order: copy what
-// is being moved, remove, make directories, write, and last set the directories' modes and times.
-// So a name is free before it is used again, also in another letter case.
+// of what was scanned; the end of one that only grew is added to it. One change that fails stops no
+// other. A batch runs in this order: rename, copy what could not be renamed, remove, make
+// directories, write, and last set the directories' modes and times. So a name is free before it is
+// used again, also in another letter case.
 package apply
 
 import (
@@ -40,7 +41,7 @@ var (
 	errNotEmpty  = ErrNotEmpty.Errorf("the directory holds files that are not mirrored")
 )
 
-// Contents gives the content of each change that needs one, in order. An error from it or from its
+// Contents gives what is missing of each change that needs content, in order. An error from it or from its
 // reader ends the batch.
 type Contents func(tree.Change) (io.Reader, error)
 
@@ -85,15 +86,24 @@ type batch struct {
 	unlocked map[tree.Path]fs.FileMode // read-only directories, opened for the time being
 }
 
+func (a Applier) newBatch(ctx context.Context, jobs []*job) *batch {
+	return &batch{Applier: a, ctx: ctx, jobs: jobs, blocked: map[tree.Path]error{}, unlocked: map[tree.Path]fs.FileMode{}}
+}
+
 // Apply returns a Result for each change, also with an error, which means that contents failed.
 func (a Applier) Apply(ctx context.Context, changes []tree.Change, contents Contents) ([]Result, error) {
-	results := make([]Result, len(changes))
-	b := &batch{Applier: a, ctx: ctx, blocked: map[tree.Path]error{}, unlocked: map[tree.Path]fs.FileMode{}}
+	results, moved := make([]Result, len(changes)), a.Move(ctx, changes)
+	jobs := make([]*job, 0, len(changes)-len(moved))
 	for i := range changes {
-		b.jobs = append(b.jobs, &job{Change: &changes[i], Result: &results[i]})
+		if result, ok := moved[changes[i].Path]; ok {
+			results[i] = result
+		} else {
+			jobs = append(jobs, &job{Change: &changes[i], Result: &results[i]})
+		}
 	}
+	b := a.newBatch(ctx, jobs)
 	b.openParents()
-	b.each(b.where(func(j *job) bool { return j.Writes() && j.From != "" }), b.stage)
+	b.each(b.where((*job).Copies), b.stage)
 	b.each(b.where(func(j *job) bool {
 		return !j.Was.Is(tree.Dir) && (j.Want == nil || j.Was != nil && j.Want.Kind == tree.Dir)
 	}), b.removeLeaf)

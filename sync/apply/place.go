@@ -87,8 +87,11 @@ func (b *batch) swap(temp, p tree.Path, seen *tree.Entry) (spare bool, err error
 		err = b.FS.Rename(b.ctx, temp, p, fsbridge.Replace)
 		return err != nil, err
 	}
-	if err != nil || b.still(temp, seen) {
+	if err != nil {
 		return true, err
+	}
+	if _, still := b.still(temp, seen); still {
+		return true, nil
 	}
 	if err := b.FS.Rename(context.WithoutCancel(b.ctx), temp, p, fsbridge.Exchange); err != nil {
 		return false, b.putBack(temp, p)
@@ -97,16 +100,15 @@ func (b *batch) swap(temp, p tree.Path, seen *tree.Entry) (spare bool, err error
 }
 
 // still reports whether what was just renamed to p is what was seen under its old name.
-func (b *batch) still(p tree.Path, seen *tree.Entry) bool {
+func (b *batch) still(p tree.Path, seen *tree.Entry) (fsbridge.Info, bool) {
 	ctx := context.WithoutCancel(b.ctx)
 	info, err := b.FS.Stat(ctx, p)
-	if err != nil {
-		return false
-	}
 	renamed := *seen
-	renamed.Stamp.ChangeTime = info.ChangeTime
-	now, err := scan.Describe(ctx, b.FS, p, &renamed)
-	return err == nil && tree.SameContent(now, seen)
+	if renamed.Stamp.ChangeTime = info.ChangeTime; err != nil || scan.Vouches(&renamed, info) {
+		return info, err == nil
+	}
+	now, err := scan.Describe(ctx, b.FS, p, nil)
+	return info, err == nil && tree.SameContent(now, seen)
 }
 
 // putBack returns somebody's file from temp to p, or beside it if p is taken again.
@@ -139,7 +141,7 @@ func (b *batch) removeLeaf(j *job) error {
 	if err := b.FS.Rename(b.ctx, j.Path, temp, fsbridge.NoReplace); err != nil {
 		return err
 	}
-	if !b.still(temp, now) {
+	if _, still := b.still(temp, now); !still {
 		return b.putBack(temp, j.Path)
 	}
 	return b.FS.Unlink(context.WithoutCancel(b.ctx), temp)
@@ -200,7 +202,7 @@ func (b *batch) moveAside(j *job) error {
 
 // checkSpelling makes sure that what answers to p has exactly that name.
 func (b *batch) checkSpelling(p tree.Path) error {
-	if b.Known.Get(p) != nil {
+	if b.Known.Get(p) != nil || !scan.MayBeAlias(b.ctx, b.FS, p) {
 		return nil
 	}
 	entries, err := b.FS.List(b.ctx, p.Dir())

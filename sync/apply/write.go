@@ -52,7 +52,7 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 	defer handOver()
 	for _, j := range jobs {
 		var content io.Reader
-		size := j.inlineBytes()
+		size := j.Missing()
 		if failed == nil && j.NeedsContent() {
 			content, failed = contents(*j.Change)
 		}
@@ -62,7 +62,7 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 		}
 		if size > runBytes {
 			source := &watchedReader{Reader: content}
-			b.take(j, func(j *job) error { return b.writeFile(j, source) })
+			b.take(j, func(j *job) error { return b.writeLeaf(j, source) })
 			failed = source.err
 			continue
 		}
@@ -82,13 +82,6 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 		open.jobs, open.filled = append(open.jobs, j), open.filled+size
 	}
 	return failed
-}
-
-func (j *job) inlineBytes() int64 {
-	if j.NeedsContent() {
-		return j.Want.Size
-	}
-	return 0
 }
 
 // A watchedReader tells a failure of the source from one of the file being written.
@@ -112,20 +105,24 @@ func (b *batch) writeRun(r run) {
 		defer runBuffers.Put(r.buffer)
 	}
 	for _, j := range r.jobs {
-		content := data[:j.inlineBytes()]
+		content := data[:j.Missing()]
 		data = data[len(content):]
-		b.take(j, func(j *job) error {
-			switch {
-			case j.Want.Kind == tree.Link:
-				return b.writeLink(j)
-			case !j.Writes():
-				return b.setMode(j)
-			case j.staged != "":
-				return b.place(j, j.staged)
-			}
-			return b.writeFile(j, bytes.NewReader(content))
-		})
+		b.take(j, func(j *job) error { return b.writeLeaf(j, bytes.NewReader(content)) })
 	}
+}
+
+func (b *batch) writeLeaf(j *job, missing io.Reader) error {
+	switch {
+	case j.Want.Kind == tree.Link:
+		return b.writeLink(j)
+	case !j.Writes():
+		return b.setMode(j)
+	case j.staged != "":
+		return b.place(j, j.staged)
+	case j.Appends():
+		return b.extend(j, missing)
+	}
+	return b.writeFile(j, missing)
 }
 
 func (b *batch) writeLink(j *job) error {
@@ -158,7 +155,7 @@ func (b *batch) writeFile(j *job, content io.Reader) error {
 	return b.place(j, temp)
 }
 
-// stage copies a file that is being moved, before its old name goes.
+// stage copies the file at From, before that changes.
 func (b *batch) stage(j *job) error {
 	source, err := b.FS.Open(b.ctx, j.From, fsbridge.Read, 0)
 	if err != nil {
@@ -186,7 +183,7 @@ func (b *batch) create(p tree.Path, want *tree.Entry, content io.Reader, keepCut
 		return info, err
 	}
 	source := &watchedReader{Reader: content}
-	err = scan.CopyChecked(fsbridge.NewWriter(b.ctx, file, 0), source, want, errContent)
+	err = scan.Store(b.ctx, file, 0, source, want, errContent)
 	if err == nil {
 		attr := b.attributes(want)
 		attr.Mode = &want.Mode

@@ -66,7 +66,7 @@ type Turn struct {
 	// Changes lead from the state before the turn to the one after it. They are sorted.
 	Changes []tree.Change
 
-	kept map[tree.Path]version
+	kept map[tree.Hash]version
 }
 
 // A Store is the history of one workspace. It is for one goroutine at a time, but several may
@@ -103,7 +103,7 @@ func (s *Store) Load(ctx context.Context, id int) (*Turn, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	turn := &Turn{ID: id, kept: map[tree.Path]version{}}
+	turn := &Turn{ID: id, kept: map[tree.Hash]version{}}
 	byPath := map[tree.Path][]version{}
 	for _, p := range pages {
 		if p.Time != 0 {
@@ -125,13 +125,13 @@ func (s *Store) Load(ctx context.Context, id int) (*Turn, error) {
 }
 
 func (t *Turn) add(versions []version) {
-	first, last := versions[0].Change, versions[len(versions)-1].Change
-	if tree.Same(first.Was, last.Want) {
-		return
+	if first, last := versions[0].Change, versions[len(versions)-1].Change; !tree.Same(first.Was, last.Want) {
+		t.Changes = append(t.Changes, tree.Change{Path: first.Path, Was: first.Was, Want: last.Want})
 	}
-	t.Changes = append(t.Changes, tree.Change{Path: first.Path, Was: first.Was, Want: last.Want})
-	if at := slices.IndexFunc(versions, func(v version) bool { return v.Change.Drops() }); at >= 0 {
-		t.kept[first.Path] = versions[at]
+	for _, v := range versions {
+		if v.Pack != "" && t.kept[v.Change.Was.Hash].Pack != hostPack { // that one lasts longer
+			t.kept[v.Change.Was.Hash] = v
+		}
 	}
 }
 
@@ -153,12 +153,12 @@ func (s *Store) Read(ctx context.Context, turn *Turn) *Reader {
 	return r
 }
 
-// Has reports whether the content that p had before the turn is still kept.
-func (r *Reader) Has(p tree.Path) bool { return r.packs[r.turn.kept[p].Pack] != nil }
+// Has reports whether the content of a file that the turn dropped is still kept.
+func (r *Reader) Has(file *tree.Entry) bool { return r.packs[r.turn.kept[file.Hash].Pack] != nil }
 
-// Content returns the content that c's path had before the turn, which it Has.
+// Content returns the content that c wants, which it Has.
 func (r *Reader) Content(c tree.Change) (io.Reader, error) {
-	v := r.turn.kept[c.Path]
+	v := r.turn.kept[c.Want.Hash]
 	return io.LimitReader(fsbridge.NewReader(r.ctx, r.packs[v.Pack], v.Offset), v.Change.Was.Size), nil
 }
 

@@ -64,13 +64,37 @@ func (r *Recorder) start(ctx context.Context) (err error) {
 }
 
 // Keep saves what changes are about to drop from workspace; a Was that is FromSandbox is the
-// sandbox's own. A change for which it returns an error is not on record, and must not be made.
+// sandbox's own, and is not saved if it only grows. A change for which it returns an error is not on
+// record, and must not be made.
 func (r *Recorder) Keep(ctx context.Context, workspace fsbridge.FS, workers int, changes []tree.Change) ([]error, error) {
 	failures, err := r.keep(ctx, workspace, workers, changes)
 	if err != nil {
 		return nil, fmt.Errorf("write the history: %w", err)
 	}
 	return failures, nil
+}
+
+// Note records changes that dropped nothing, since they moved files.
+func (r *Recorder) Note(ctx context.Context, changes []tree.Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	if err := r.start(ctx); err != nil {
+		return fmt.Errorf("write the history: %w", err)
+	}
+	versions := make([]version, len(changes))
+	for i, c := range changes {
+		versions[i].Change = tree.Change{Path: c.Path, Was: c.Was, Want: c.Want}
+	}
+	return r.add(ctx, versions)
+}
+
+func (r *Recorder) add(ctx context.Context, versions []version) error {
+	var pages []page
+	for group := range slices.Chunk(versions, record.GroupSize) {
+		pages = append(pages, page{Versions: group})
+	}
+	return r.list.Append(ctx, pages...)
 }
 
 func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int, changes []tree.Change) ([]error, error) {
@@ -86,7 +110,7 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 	for i, c := range changes {
 		v := &versions[i]
 		v.Change = tree.Change{Path: c.Path, Was: c.Was, Want: c.Want}
-		if !c.Drops() || c.Was.FromSandbox && r.ends[sandboxPack]+c.Was.Size > MaxSandboxBytes {
+		if !c.Drops() || c.Was.FromSandbox && (c.Appends() || r.ends[sandboxPack]+c.Was.Size > MaxSandboxBytes) {
 			continue
 		}
 		if v.Pack = hostPack; c.Was.FromSandbox {
@@ -114,11 +138,7 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 			saved = append(saved, v)
 		}
 	}
-	var pages []page
-	for group := range slices.Chunk(saved, record.GroupSize) {
-		pages = append(pages, page{Versions: group})
-	}
-	if err := r.list.Append(ctx, pages...); err != nil || packs[hostPack] == nil {
+	if err := r.add(ctx, saved); err != nil || packs[hostPack] == nil {
 		return failures, err
 	}
 	// These are about to be the only copies of the user's work.
@@ -149,7 +169,7 @@ func save(ctx context.Context, workspace fsbridge.FS, v version, to fsbridge.Fil
 		return err
 	}
 	defer file.Close()
-	return scan.CopyChecked(fsbridge.NewWriter(ctx, to, v.Offset), fsbridge.NewReader(ctx, file, 0), v.Change.Was, ErrChanged)
+	return scan.Store(ctx, to, v.Offset, fsbridge.NewReader(ctx, file, 0), v.Change.Was, ErrChanged)
 }
 
 // Retract takes back the record of changes that were kept last, and then not made.

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"clawbridge/sync/mirror"
 	"clawbridge/sync/tree"
 )
 
@@ -54,13 +53,12 @@ func TestGuardedFilesCanBeSentAgain(t *testing.T) {
 	w := newWorld(t)
 	w.sh(w.here, "mkdir .vscode; echo mine > .vscode/tasks.json; echo mine > .mcp.json; echo 1 > a")
 	w.turn("rm -r a .vscode .mcp.json")
-	_, err := w.mirror.Undo(w.ctx, w, w.settings, mirror.Link{Conn: w.conn}, 1)
-	w.check(err)
+	w.undo(1)
 	w.turn("true")
 	w.expectSame()
 
 	w.turn("rm -r .vscode; echo theirs > .mcp.json")
-	_, err = w.mirror.Push(w.ctx, w, []tree.Path{".mcp.json", ".vscode"})
+	_, err := w.mirror.Push(w.ctx, w, []tree.Path{".mcp.json", ".vscode"})
 	w.check(err)
 	w.expect("after the push", w.turn("cat .vscode/tasks.json .mcp.json .mcp.sandbox-conflict-*"), "mine mine theirs")
 }

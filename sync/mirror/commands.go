@@ -272,12 +272,12 @@ func (m *Mirror) keepBeside(plan reconcile.Plan, s selection, out *Outcome) erro
 	}
 	failures, err := m.change(copies, "pull", 0, m.fetch(sources))
 	var seen []tree.Change
-	for i, c := range copies {
-		if p := sources[c.Path]; failures[i] == nil {
+	for _, c := range copies {
+		if p := sources[c.Path]; failures[c.Path] == nil {
 			seen = append(seen, tree.Change{Path: p, Want: m.feed.remote.Get(p)})
 			out.Conflicts = append(out.Conflicts, Conflict{string(p), string(c.Path)})
 		} else {
-			out.Failed = append(out.Failed, Skip{string(p), failures[i].Error()})
+			out.Failed = append(out.Failed, Skip{string(p), failures[c.Path].Error()})
 		}
 	}
 	return errors.Join(err, m.journal.Record(m.ctx, seen))

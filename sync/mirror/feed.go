@@ -37,8 +37,8 @@ type feed struct {
 
 	remote   *tree.Tree
 	own      tree.Set
-	asked    *tree.Digest // the base's, until the opening is answered
-	contents map[tree.Hash][]byte
+	asked    *tree.Digest         // the base's, until the opening is answered
+	contents map[tree.Hash][]byte // that came with reports: the ends of files, or all of them
 	stashed  int
 	call     uint64 // the run of calls whose changes are dirty, or 0
 	vanished vanished
@@ -244,7 +244,9 @@ func (m *Mirror) believe(report *replica.Report) error {
 		}
 	}
 	for _, u := range report.Updates {
-		m.dirty.Add(u.Path)
+		if m.dirty.Add(u.Path); u.Grew {
+			m.growth.Note(tree.Change{Path: u.Path, Was: f.remote.Get(u.Path), Want: u.Entry, From: u.Path})
+		}
 		f.vanished.note(u, m.journal.Base.Get(u.Path), report.Unattended && m.TwoWay)
 		if u.Content != nil && u.Entry.Is(tree.File) && f.stashed < 4*replica.InlineBytes {
 			f.contents[u.Entry.Hash], f.stashed = u.Content, f.stashed+len(u.Content)+64

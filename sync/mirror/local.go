@@ -197,6 +197,7 @@ func (m *Mirror) refreshLocal() error {
 	}
 	for _, c := range changes {
 		m.dirty.Add(c.Path)
+		m.growth.Note(c)
 	}
 	m.local.noteChanges(changes)
 	return nil

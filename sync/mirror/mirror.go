@@ -118,6 +118,7 @@ type Mirror struct {
 	local   *local // nil while nothing needs it
 	feed    *feed  // likewise
 	dirty   tree.Set
+	growth  tree.Growth
 	past    *past
 	// What keeps the sides apart.
 	skipped  map[tree.Path]string
@@ -131,7 +132,7 @@ type Mirror struct {
 func New(ctx context.Context, config Config) *Mirror {
 	m := &Mirror{
 		config: config, wake: make(chan struct{}, 1), attention: make(chan struct{}, 1), lock: make(chan struct{}, 1), dirty: tree.Set{},
-		skipped: map[tree.Path]string{}, attempts: map[tree.Path]int{}, retries: map[tree.Path]time.Time{},
+		growth: tree.Growth{}, skipped: map[tree.Path]string{}, attempts: map[tree.Path]int{}, retries: map[tree.Path]time.Time{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.workers.Go(m.background)

@@ -1,20 +1,16 @@
 package mirror
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"clawbridge/fsbridge"
 	"clawbridge/sync/apply"
 	"clawbridge/sync/gitdir"
-	"clawbridge/sync/history"
 	"clawbridge/sync/reconcile"
 	"clawbridge/sync/replica"
-	"clawbridge/sync/transfer"
 	"clawbridge/sync/tree"
 )
 
@@ -76,8 +72,18 @@ func (m *Mirror) pass() error {
 }
 
 func (m *Mirror) push(changes []tree.Change) {
-	tree.FindMoves(changes)
+	m.findSources(changes, m.feed.remote)
 	m.order(replica.Order{}, changes)
+}
+
+// findSources has changes to a side use what it holds already.
+func (m *Mirror) findSources(changes []tree.Change, side *tree.Tree) {
+	for i, c := range changes {
+		if m.growth.Leads(c.Was, c.Want) && tree.SameContent(side.Get(c.Path), c.Was) {
+			changes[i].From = c.Path
+		}
+	}
+	tree.FindMoves(changes)
 }
 
 // bringHome applies the sandbox's changes and enters them in the base. It returns the paths that
@@ -100,20 +106,22 @@ func (m *Mirror) bringHome(changes []tree.Change, cause string, call uint64) (co
 			agreed[i].Want, c.Want = &want, private(c.Was, &want)
 		}
 	}
-	tree.FindMoves(changes)
+	m.findSources(changes, m.local.Tree)
 	failures, err := m.change(changes, cause, call, m.fetch(nil))
 	var made []tree.Change
 	for i, c := range changes {
-		switch failure := failures[i]; {
+		switch failure := failures[c.Path]; {
 		case failure == nil:
-			made = append(made, agreed[i])
+			if made = append(made, agreed[i]); c.Copies() { // a file that was moved stays whose it was
+				agreed[i].Want.FromSandbox = m.local.Tree.Get(c.Path).FromSandbox
+			}
 			if m.succeeded(c.Path); !tree.Same(c.Want, agreed[i].Want) {
 				m.dirty.Add(c.Path)
 			}
 		case err != nil:
 		case errors.Is(failure, apply.ErrCollision) && m.TwoWay:
 			collisions = append(collisions, c.Path)
-		case errors.Is(failure, apply.ErrContent) && c.From == "":
+		case errors.Is(failure, apply.ErrContent) && c.NeedsContent():
 			m.retries[c.Path] = time.Time{} // the sandbox has changed it again, and will say so
 		default:
 			m.failed(c.Path, failure, "it could not be written on the host")
@@ -131,137 +139,6 @@ func private(was, want *tree.Entry) *tree.Entry {
 	closed := *want
 	closed.Mode &^= othersWrite
 	return &closed
-}
-
-// A supply gives the contents that changes need, until it is ended.
-type supply func(changes []tree.Change) (contents apply.Contents, end func(), err error)
-
-// change makes changes on the host, each only after what it replaces is in the history. It returns
-// why each failed, also with an error that ended them all.
-func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply supply) ([]error, error) {
-	failures := make([]error, len(changes))
-	abort := func(err error) ([]error, error) {
-		for i := range failures {
-			failures[i] = err
-		}
-		return failures, err
-	}
-	past, err := m.openPast()
-	if err != nil {
-		return abort(err)
-	}
-	turn, l := past.recorder(cause, call), m.local
-	m.checkRoom(changes, failures)
-	going, at := remaining(changes, failures)
-	kept, err := turn.Keep(m.ctx, l.FS, l.Workers, going)
-	if err != nil {
-		return abort(err)
-	}
-	for i, failure := range kept {
-		if failures[at[i]] = failure; errors.Is(failure, history.ErrChanged) {
-			failures[at[i]] = apply.ErrStale.Errorf("%w", failure)
-		}
-	}
-	going, at = remaining(changes, failures)
-	results := make([]apply.Result, len(going))
-	contents, end, err := supply(going)
-	if err == nil {
-		results, err = l.applier().Apply(m.ctx, going, contents)
-		end()
-	} else {
-		for i := range results {
-			results[i].Err = err
-		}
-	}
-	var unmade []tree.Path
-	for i, c := range going {
-		if failures[at[i]] = results[i].Err; results[i].Err == nil {
-			l.Enter(c.Path, results[i].Entry)
-		} else {
-			unmade = append(unmade, c.Path)
-		}
-	}
-	for i, c := range changes {
-		if failures[i] != nil {
-			l.Suspect(c.Path)
-		}
-	}
-	l.noteChanges(going)
-	return failures, errors.Join(err, turn.Retract(m.ctx, unmade))
-}
-
-// remaining returns the changes that have not failed, and their places among all.
-func remaining(changes []tree.Change, failures []error) (going []tree.Change, at []int) {
-	for i, c := range changes {
-		if failures[i] == nil {
-			going, at = append(going, c), append(at, i)
-		}
-	}
-	return going, at
-}
-
-// diskReserve is the room that files from the sandbox leave on the host's disk.
-const diskReserve = 256 << 20
-
-func (m *Mirror) checkRoom(changes []tree.Change, failures []error) {
-	space, err := m.local.FS.Space(m.ctx)
-	if err != nil || space.Blocks == 0 {
-		return // writing tells
-	}
-	block := int64(space.BlockSize)
-	room := int64(space.AvailableBlocks)*block - min(diskReserve, int64(space.Blocks)*block/100)
-	for i, c := range changes {
-		if !c.Writes() {
-			continue
-		}
-		if c.Want.Size > max(room, 0) {
-			failures[i] = fmt.Errorf("its %d bytes would fill the disk", c.Want.Size)
-		} else {
-			room -= c.Want.Size
-		}
-	}
-}
-
-// fetch supplies contents from the sandbox: those that came with a report, and the rest in one
-// round trip. sources names, for a path that has another name there, that name.
-func (m *Mirror) fetch(sources map[tree.Path]tree.Path) supply {
-	return func(changes []tree.Change) (apply.Contents, func(), error) {
-		stash := m.feed.contents
-		items, total := transfer.ItemsOf(slices.DeleteFunc(slices.Clone(changes), func(c tree.Change) bool {
-			return !c.NeedsContent() || stash[c.Want.Hash] != nil
-		}))
-		var receiver *transfer.Receiver
-		contents := func(c tree.Change) (io.Reader, error) {
-			if content := stash[c.Want.Hash]; content != nil {
-				return bytes.NewReader(content), nil
-			}
-			return receiver.Content(c)
-		}
-		if len(items) == 0 {
-			return contents, func() {}, nil
-		}
-		progress, end := m.tracker("fetching changes")(total)
-		progress(0)
-		transfer.SignAll(m.ctx, m.local.FS, items)
-		for i, item := range items {
-			if source, ok := sources[item.Path]; ok {
-				items[i].Path = source
-			}
-		}
-		stream, err := replica.Fetch.Open(m.ctx, m.Conn, m.Place.Workspace)
-		if err != nil {
-			end()
-			return nil, nil, err
-		}
-		_ = transfer.SendList(stream, items) // reading gives the reason
-		receiver = transfer.NewReceiver(m.ctx, stream, m.local.FS)
-		receiver.Progress = progress
-		return contents, func() {
-			stream.Close()
-			_ = receiver.Finish() // every file has had its say
-			end()
-		}, nil
-	}
 }
 
 // restoreRepositories has a .git that the sandbox removed sent again.

@@ -33,9 +33,7 @@ func (m *Mirror) Resolve(ctx context.Context, user User, p tree.Path, keepSandbo
 		if deletions+len(changes) == 0 {
 			return fault.WithFix(fmt.Errorf("there is no conflict and no held deletion at ./%s", p), "`sync status` lists them; for a guarded path, use `pull PATH` or `push PATH`")
 		}
-		out, err := m.edit(changes, "resolve", func([]tree.Change) (apply.Contents, func(), error) {
-			return func(tree.Change) (io.Reader, error) { return nil, errors.New("its copy is gone") }, func() {}, nil
-		})
+		out, err := m.edit(changes, "resolve", supplyOf(func(tree.Change) (io.Reader, error) { return nil, errors.New("its copy is gone") }))
 		if unmade := slices.Concat(out.Failed, out.Skipped); err == nil && len(unmade) > 0 {
 			err = fmt.Errorf("%s: %s", unmade[0].Path, unmade[0].Reason)
 		}
@@ -111,8 +109,8 @@ func (m *Mirror) edit(changes []tree.Change, cause string, supply supply) (out O
 		changes[i].Was, changes[i].Want = asHosts(changes[i].Was), asHosts(changes[i].Want)
 	}
 	failures, err := m.change(changes, cause, 0, supply)
-	for i, c := range changes {
-		switch failure := failures[i]; {
+	for _, c := range changes {
+		switch failure := failures[c.Path]; {
 		case failure == nil:
 			out.Copied = append(out.Copied, describe(c))
 			m.dirty.Add(c.Path)

@@ -15,7 +15,6 @@ import (
 	"clawbridge/internal/fault"
 	"clawbridge/sync/history"
 	"clawbridge/sync/internal/record"
-	"clawbridge/sync/mirror"
 	"clawbridge/sync/tree"
 )
 
@@ -274,16 +273,11 @@ func TestHistoryKeepsTheHostsVersionsAndLetsTheSandboxsGo(t *testing.T) {
 	w.check(err)
 	defer dir.Close()
 	w.check(history.New(dir).Prune(w.ctx, time.Now().Add(history.MaxAge-time.Hour)))
-	undo := func(id int) mirror.Undone {
-		undone, err := w.mirror.Undo(w.ctx, w, w.settings, mirror.Link{Conn: w.conn}, id)
-		w.check(err)
-		return undone
-	}
-	if undo(3); len(undo(2).Failed) != 1 {
+	if w.undo(3); len(w.undo(2).Failed) != 1 {
 		t.Error("a version beyond the size limit was kept")
 	}
 	w.sh(w.here, "echo first > f")
-	undo(1)
+	w.undo(1)
 	w.expect("the host's version", w.turn("cat f"), "host")
 	w.check(history.New(dir).Prune(w.ctx, time.Now().Add(history.MaxAge+time.Hour)))
 	w.expect("the history after seven days", w.sh(w.dir, "ls host/history"), "")

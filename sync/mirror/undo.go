@@ -3,11 +3,12 @@ package mirror
 import (
 	"context"
 	"fmt"
+	"io"
 	"time"
 
 	"clawbridge/fsbridge"
-	"clawbridge/sync/apply"
 	"clawbridge/sync/history"
+	"clawbridge/sync/scan"
 	"clawbridge/sync/tree"
 )
 
@@ -94,15 +95,36 @@ func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
 		case tree.Same(c.Was, c.Want):
 		case !tree.SameContent(c.Was, done.Want):
 			left.Skipped = append(left.Skipped, Skip{string(c.Path), changedSince})
-		case c.NeedsContent() && !kept.Has(c.Path):
-			left.Failed = append(left.Failed, Skip{string(c.Path), "that version was the sandbox's own, and gave way to the history's size limit"})
 		default:
 			changes = append(changes, c)
 		}
 	}
-	out, err := m.edit(changes, fmt.Sprintf("undo %d", turn.ID), func([]tree.Change) (apply.Contents, func(), error) {
-		return kept.Content, func() {}, nil
-	})
+	tree.FindMoves(changes)
+	var possible []tree.Change
+	for _, c := range changes {
+		switch {
+		case !c.NeedsContent() || kept.Has(c.Want):
+		case m.startsWith(c.Path, c.Want):
+			c.From = c.Path
+		default:
+			left.Failed = append(left.Failed, Skip{string(c.Path), notKept})
+			continue
+		}
+		possible = append(possible, c)
+	}
+	out, err := m.edit(possible, fmt.Sprintf("undo %d", turn.ID), supplyOf(kept.Content))
 	out.Skipped, out.Failed = append(left.Skipped, out.Skipped...), append(left.Failed, out.Failed...)
 	return out, err
+}
+
+const notKept = "it was moved and has changed since, or it was the sandbox's own version and gave way to the history's size limit"
+
+// startsWith reports whether the host's file at p is start with more at its end.
+func (m *Mirror) startsWith(p tree.Path, start *tree.Entry) bool {
+	file, err := m.local.FS.Open(m.ctx, p, fsbridge.Read, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return scan.CopyChecked(io.Discard, fsbridge.NewReader(m.ctx, file, 0), start, history.ErrChanged) == nil
 }

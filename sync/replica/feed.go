@@ -21,12 +21,9 @@ import (
 	"clawbridge/sync/tree"
 )
 
-// A report brings along the contents of files up to inlineFile, and InlineBytes of them in all.
-// Beyond that, the round trip that fetches them is a small part of their time on the link.
-const (
-	inlineFile  = 1 << 20
-	InlineBytes = 8 << 20
-)
+// InlineBytes is how much content a report brings along. Beyond it, the round trip that fetches the
+// rest is a small part of its time on the link.
+const InlineBytes = 8 << 20
 
 var errEnded = fault.Unavailable.Errorf("the mirror broke off before the workspace's latest changes reached the sandbox, so nothing was run; `sync` says why")
 
@@ -207,30 +204,38 @@ func (f *feed) look(report *Report) error {
 	} else if err != nil || len(changes) == 0 {
 		return err
 	}
-	tree.FindMoves(changes)
-	sources := tree.Set{}
-	for _, c := range changes {
-		sources.Add(c.From)
-	}
-	var inline []int
-	room := int64(InlineBytes)
-	for i, c := range changes {
-		report.Updates = append(report.Updates, Update{Path: c.Path, Entry: c.Want, Moved: c.Drops() && sources.Has(c.Path)})
-		if _, inGit := tree.GitDirOf(c.Path); c.NeedsContent() && !inGit && c.Want.Size < min(inlineFile, room) {
-			inline, room = append(inline, i), room-c.Want.Size
-		}
-	}
-	parallel.Each(f.index.Workers, len(inline), func(i int) {
-		u := &report.Updates[inline[i]]
-		if file, err := f.index.FS.Open(f.ctx, u.Path, fsbridge.Read, 0); err == nil {
-			defer file.Close()
-			u.Content = make([]byte, u.Entry.Size)
-			_, _ = file.ReadAt(f.ctx, u.Content, 0) // the host checks it against the hash
-		}
-	})
+	report.Updates = f.updatesOf(changes)
 	// The host has to fill an emptied workspace again before anything runs in it.
 	report.Paused = report.Paused || f.index.Tree.Len() == 0 && !f.attended()
 	return nil
+}
+
+// updatesOf describes changes to the host, with the contents that are not worth a round trip.
+func (f *feed) updatesOf(changes []tree.Change) []Update {
+	tree.FindMoves(changes)
+	sources := tree.Set{}
+	for _, c := range changes {
+		if c.Copies() {
+			sources.Add(c.From)
+		}
+	}
+	updates, room := make([]Update, len(changes)), int64(InlineBytes)
+	var inline []int
+	for i, c := range changes {
+		updates[i] = Update{Path: c.Path, Entry: c.Want, Moved: sources.Has(c.Path), Grew: c.Appends()}
+		if _, inGit := tree.GitDirOf(c.Path); c.NeedsContent() && !inGit && c.Missing() <= room && !transfer.ItemOf(c).WorthSigning() {
+			inline, room = append(inline, i), room-c.Missing()
+		}
+	}
+	parallel.Each(f.index.Workers, len(inline), func(i int) {
+		u, item := &updates[inline[i]], transfer.ItemOf(changes[inline[i]])
+		if file, err := f.index.FS.Open(f.ctx, u.Path, fsbridge.Read, 0); err == nil {
+			defer file.Close()
+			u.Content = make([]byte, item.Size)
+			_, _ = file.ReadAt(f.ctx, u.Content, item.Offset) // the host checks it against the hash
+		}
+	})
+	return updates
 }
 
 // attended reports whether a call or a job may have caused the changes since the last look.

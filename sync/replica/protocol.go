@@ -159,7 +159,9 @@ type Update struct {
 	Entry *tree.Entry
 	// Moved means that the content which is gone from here is at another path of the same report.
 	Moved bool
-	// Content is a file's, if it is small.
+	// Grew means that the file is what was there before, with more at its end.
+	Grew bool
+	// Content is what the host is missing of a file, if that is little.
 	Content []byte
 }
 

@@ -1,12 +1,14 @@
 package scan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
-	"sync"
+	"strings"
 	"time"
+	"unicode"
 
 	"clawbridge/fsbridge"
 	"clawbridge/sync/tree"
@@ -24,11 +26,12 @@ func Describe(ctx context.Context, dir fsbridge.FS, p tree.Path, known *tree.Ent
 	if e.Kind != tree.File {
 		return e, nil
 	}
-	if vouches(known, info) {
+	if Vouches(known, info) {
 		e.Hash, e.Stamp = known.Hash, known.Stamp
 		return e, nil
 	}
-	return readEntry(ctx, dir, p)
+	e, _, err = readEntry(ctx, dir, p, nil)
+	return e, err
 }
 
 // Written returns want as it is on the disk, which info describes just after we wrote it.
@@ -72,7 +75,8 @@ func unreadable(err error) *tree.Entry {
 	return other("it cannot be read: " + err.Error())
 }
 
-func vouches(e *tree.Entry, info fsbridge.Info) bool {
+// Vouches reports whether the file that info describes is still e, by its stamp.
+func Vouches(e *tree.Entry, info fsbridge.Info) bool {
 	return e.Is(tree.File) && e.Stamp.Trust != tree.Unsure && e.Size == info.Size && e.ModTime == info.ModTime &&
 		e.Stamp.Inode == info.Inode && e.Stamp.ChangeTime == info.ChangeTime
 }
@@ -86,51 +90,57 @@ func recent(t int64, now time.Time) bool {
 	return now.Sub(time.Unix(0, t)).Abs() < tick
 }
 
-var buffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+// minGrown is the size from which sending a file whole costs more than telling that it only grew.
+const minGrown = 256 << 10
 
-func copyBuffered(to io.Writer, from io.Reader) (int64, error) {
-	buffer := buffers.Get().(*[256 << 10]byte)
-	defer buffers.Put(buffer)
-	return io.CopyBuffer(to, from, buffer[:])
-}
-
-// readEntry hashes the file at p. It stops at the size that the file had at first, so that a
-// growing log still gives a version that can be copied.
-func readEntry(ctx context.Context, dir fsbridge.FS, p tree.Path) (*tree.Entry, error) {
+// readEntry hashes the file at p, and tells whether it is old with more at its end. It stops at the
+// size that the file had at first, so that a growing log still gives a version that can be copied.
+func readEntry(ctx context.Context, dir fsbridge.FS, p tree.Path, old *tree.Entry) (e *tree.Entry, grew bool, err error) {
 	began := time.Now()
 	file, err := dir.Open(ctx, p, fsbridge.Read, 0)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer file.Close()
 	info, err := file.Stat(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	e, hasher := entryOf(info), tree.NewHasher()
-	if e.Kind != tree.File {
-		return e, nil
+	if e = entryOf(info); e.Kind != tree.File {
+		return e, false, nil
 	}
-	if e.Size, err = copyBuffered(hasher, io.LimitReader(fsbridge.NewReader(ctx, file, 0), info.Size)); err != nil {
-		return nil, err
+	hasher, content := tree.NewHasher(), &io.LimitedReader{R: fsbridge.NewReader(ctx, file, 0), N: info.Size}
+	if old.Is(tree.File) && old.Size >= minGrown && old.Size < info.Size {
+		_, err = copyBuffered(hasher, io.LimitReader(content, old.Size))
+		grew = tree.Hash(hasher.Sum(nil)) == old.Hash
 	}
-	e.Hash = hasher.Finish()
-	changed := info.ChangeTime
-	if changed == 0 {
-		changed = info.ModTime
+	if err == nil {
+		_, err = copyBuffered(hasher, content)
 	}
-	if !recent(changed, began) {
+	if err != nil {
+		return nil, false, err
+	}
+	e.Size, e.Hash = info.Size-content.N, hasher.Finish()
+	if !recent(cmp.Or(info.ChangeTime, info.ModTime), began) {
 		e.Stamp.Trust = tree.Settled
 	}
-	return e, nil
+	return e, grew && e.Size > old.Size, nil
 }
 
-// CopyChecked copies want's content, and returns wrong if from gave any other.
-func CopyChecked(to io.Writer, from io.Reader, want *tree.Entry, wrong error) error {
-	hasher := tree.NewHasher()
-	size, err := copyBuffered(io.MultiWriter(hasher, to), io.LimitReader(from, want.Size))
-	if sum := hasher.Finish(); err == nil && (size != want.Size || sum != want.Hash) {
-		return wrong
+// MayBeAlias reports whether the file system may take p's name for another one, by ignoring case or
+// normalization. Only a listing then tells the true names.
+func MayBeAlias(ctx context.Context, dir fsbridge.FS, p tree.Path) bool {
+	name := p.Base()
+	if strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return true
 	}
-	return err
+	other := strings.ToUpper(name)
+	if other == name {
+		other = strings.ToLower(name)
+	}
+	if other == name {
+		return false
+	}
+	_, err := dir.Stat(ctx, p.Dir().Join(tree.Path(other)))
+	return !fsbridge.IsAbsent(err)
 }

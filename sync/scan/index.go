@@ -138,7 +138,8 @@ func (x *Index) Rest() time.Duration { return min(2*time.Millisecond+x.took/2, t
 func (x *Index) Suspect(p tree.Path) { x.suspects.Add(p) }
 
 // Refresh is the barrier: it brings Tree up to date with every change that was complete when it
-// was called, and returns the differences, each directory before its entries.
+// was called, and returns the differences, each directory before its entries. It tells which
+// of them append.
 func (x *Index) Refresh(ctx context.Context) ([]tree.Change, error) {
 	if x.watcher == nil {
 		x.Suspect(fsbridge.Root)
@@ -207,7 +208,7 @@ func (x *Index) Save(ctx context.Context, dir fsbridge.FS, file tree.Path) error
 		}
 	}
 	for _, p := range unsure {
-		if e, err := readEntry(ctx, x.FS, p); err == nil {
+		if e, _, err := readEntry(ctx, x.FS, p, nil); err == nil {
 			x.Tree.Set(p, e)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-	"unicode/utf8"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/parallel"
@@ -24,6 +23,7 @@ type survey struct {
 	mu        sync.Mutex
 	found     map[tree.Path]*tree.Entry // where the Tree is out of date; nil for what is gone
 	unread    []tree.Path               // files in found that have no hash yet
+	grown     tree.Set                  // those that were only appended to
 	unlisted  []tree.Path
 	linked    map[uint64]bool // inodes of changed files that have further names
 	visited   int
@@ -32,7 +32,7 @@ type survey struct {
 }
 
 func (s *survey) run() {
-	s.found, s.linked = map[tree.Path]*tree.Entry{}, map[uint64]bool{}
+	s.found, s.grown, s.linked = map[tree.Path]*tree.Entry{}, tree.Set{}, map[uint64]bool{}
 	s.lookAtSuspects()
 	for len(s.unlisted) > 0 && s.ctx.Err() == nil && s.err == nil {
 		level := s.unlisted
@@ -60,40 +60,24 @@ func (s *survey) lookAtSuspects() {
 	for _, p := range tops.Outermost() {
 		byDir[p.Dir()] = append(byDir[p.Dir()], p)
 	}
+	var single []tree.Path
 	for dir, paths := range byDir {
-		if s.mayBeAliases(dir, paths) {
+		if s.worthListing(dir, paths) {
 			s.list(dir, tree.SetOf(paths...))
-			continue
-		}
-		for _, p := range paths {
-			s.stat(p)
+		} else {
+			single = append(single, paths...)
 		}
 	}
+	const perWorker = 64 // fewer are done before another has woken
+	parallel.Each(min(s.Workers, len(single)/perWorker+1), len(single), func(i int) { s.stat(single[i]) })
 }
 
-// mayBeAliases reports whether a file system that ignores case or normalization could answer for
-// one of paths with another's file. Only a listing tells the true names.
-func (s *survey) mayBeAliases(dir tree.Path, paths []tree.Path) bool {
-	const worthComparing = 16
-	siblings, fresh := s.Tree.Children(dir), 0
-	for _, p := range paths {
-		name := p.Base()
-		if siblings[name] != nil || fsbridge.IsTemp(name) {
-			continue
-		}
-		if fresh++; fresh > worthComparing || utf8.RuneCountInString(name) != len(name) {
-			return true
-		}
-		for sibling := range siblings {
-			if strings.EqualFold(sibling, name) {
-				return true
-			}
-		}
-		if slices.ContainsFunc(paths, func(q tree.Path) bool { return q != p && strings.EqualFold(q.Base(), name) }) {
-			return true
-		}
-	}
-	return false
+// worthListing reports whether to look at paths through a listing of their directory.
+func (s *survey) worthListing(dir tree.Path, paths []tree.Path) bool {
+	siblings := s.Tree.Children(dir)
+	return len(paths) > len(siblings)/2+16 || slices.ContainsFunc(paths, func(p tree.Path) bool {
+		return siblings[p.Base()] == nil && !fsbridge.IsTemp(p.Base()) && MayBeAlias(s.ctx, s.FS, p)
+	})
 }
 
 func (s *survey) stat(p tree.Path) {
@@ -169,7 +153,7 @@ func (s *survey) see(p tree.Path, info fsbridge.Info, descend bool) {
 		e = other("another file system is mounted there")
 	}
 	// A write through mmap can leave a stamp as it was, so an event outweighs one.
-	trusted := vouches(old, info) && (old.Stamp.Trust == tree.Written || !s.suspects.Has(p))
+	trusted := Vouches(old, info) && (old.Stamp.Trust == tree.Written || !s.suspects.Has(p))
 	if trusted {
 		e.Hash, e.Stamp.Trust = old.Hash, tree.Settled
 	} else if s.maxRead > 0 && e.Size > s.maxRead {
@@ -235,7 +219,7 @@ func (s *survey) reuseHashes() {
 		}
 		old := moved[e.Stamp.Inode]
 		info := fsbridge.Info{Size: e.Size, ModTime: e.ModTime, Inode: e.Stamp.Inode, ChangeTime: e.Stamp.ChangeTime}
-		if s.suspects.Has(p) || !vouches(old, info) {
+		if s.suspects.Has(p) || !Vouches(old, info) {
 			return false
 		}
 		e.Hash, e.Stamp.Trust = old.Hash, tree.Settled
@@ -244,10 +228,15 @@ func (s *survey) reuseHashes() {
 }
 
 func (s *survey) read(p tree.Path) {
-	if e, err := readEntry(s.ctx, s.FS, p); err != nil {
+	e, grew, err := readEntry(s.ctx, s.FS, p, s.Tree.Get(p))
+	if err != nil {
 		s.fail(p, err)
-	} else {
-		s.note(p, e)
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.found[p] = e; grew {
+		s.grown.Add(p)
 	}
 }
 
@@ -264,7 +253,9 @@ func (s *survey) commit() (changes []tree.Change) {
 		if !s.Tree.HasDir(p.Dir()) {
 			continue
 		}
-		if !tree.Same(old, e) || e != nil && e.SetID != old.SetID {
+		if s.grown.Has(p) {
+			changes = append(changes, tree.Change{Path: p, Was: old, Want: e, From: p})
+		} else if !tree.Same(old, e) || e != nil && e.SetID != old.SetID {
 			changes = append(changes, tree.Change{Path: p, Was: old, Want: e})
 		}
 		if !e.Is(tree.Dir) {
@@ -274,5 +265,6 @@ func (s *survey) commit() (changes []tree.Change) {
 		}
 		s.Tree.Set(p, e)
 	}
+	slices.SortFunc(changes, tree.ByPath)
 	return changes
 }

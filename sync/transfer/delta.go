@@ -99,7 +99,7 @@ func chunks(content io.Reader, size int64) iter.Seq[[]byte] {
 	}
 }
 
-func (s *sending) delta(ctx context.Context, file fsbridge.File, item Item) error {
+func (s *sending) delta(content io.Reader, item Item) error {
 	held := map[[sumBytes]byte]part{}
 	for i, list := range item.Signature {
 		for offset := int64(0); len(list) >= signedBytes; list = list[signedBytes:] {
@@ -110,7 +110,7 @@ func (s *sending) delta(ctx context.Context, file fsbridge.File, item Item) erro
 			offset += length
 		}
 	}
-	for chunk := range chunks(io.LimitReader(fsbridge.NewReader(ctx, file, 0), item.Size), item.Size) {
+	for chunk := range chunks(content, item.Size) {
 		sum := tree.HashOf(chunk)
 		known, ok := held[[sumBytes]byte(sum[:])]
 		if s.covers >= flushCoverage || !ok && s.filled+len(chunk) > len(s.buffer) {

@@ -72,7 +72,7 @@ func (r *Receiver) Read(buffer []byte) (int, error) {
 			continue
 		}
 		p := &r.parts[0]
-		if p.Length < 0 || p.Length > r.room || p.Basis < 0 || p.Basis > len(r.bases) || p.Offset < 0 {
+		if p.Length < 0 || p.Length > r.room || p.Basis < 0 || p.Basis > zeros || p.Offset < 0 {
 			return 0, errProtocol
 		}
 		n, err := r.readPart(p, buffer[:min(int64(len(buffer)), p.Length)])
@@ -95,6 +95,9 @@ func (r *Receiver) readPart(p *part, buffer []byte) (n int, err error) {
 	switch {
 	case p.Basis == 0:
 		n, err = io.ReadFull(r.stream, buffer)
+	case p.Basis == zeros:
+		clear(buffer)
+		n = len(buffer)
 	case r.bases[p.Basis-1] != nil:
 		n, _ = r.bases[p.Basis-1].ReadAt(r.ctx, buffer, p.Offset)
 	default:

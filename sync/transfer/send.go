@@ -8,28 +8,31 @@ package transfer
 
 import (
 	"context"
+	"io"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
+	"clawbridge/sync/scan"
 	"clawbridge/sync/tree"
 )
 
 const blockBytes = 512 << 10
 
-// An Item asks for the first Size bytes of a file.
+// An Item asks for Size bytes of a file, from Offset on.
 type Item struct {
-	_    struct{} `cbor:",toarray"`
-	Path tree.Path
-	Size int64
-	// Replaces means that the receiver has an older version at Path.
+	_            struct{} `cbor:",toarray"`
+	Path         tree.Path
+	Offset, Size int64
+	// Replaces means that the receiver has an older version at Path that is worth asking about.
 	Replaces  bool
 	Signature Signature
 }
 
-// ItemOf asks for the content that c wants.
+// ItemOf asks for what is missing of c.
 func ItemOf(c tree.Change) Item {
-	return Item{Path: c.Path, Size: c.Want.Size, Replaces: c.Was.Is(tree.File)}
+	replaces := c.Was.Is(tree.File) && c.Was.Size >= deltaBytes/2 && !c.Appends()
+	return Item{Path: c.Path, Offset: c.Want.Size - c.Missing(), Size: c.Missing(), Replaces: replaces}
 }
 
 // Weight implements [Weighed].
@@ -40,7 +43,7 @@ func ItemsOf(changes []tree.Change) (items []Item, bytes int64) {
 	items = make([]Item, 0, len(changes))
 	for _, c := range changes {
 		if c.NeedsContent() {
-			items, bytes = append(items, ItemOf(c)), bytes+c.Want.Size
+			items, bytes = append(items, ItemOf(c)), bytes+c.Missing()
 		}
 	}
 	return items, bytes
@@ -50,12 +53,15 @@ func ItemsOf(changes []tree.Change) (items []Item, bytes int64) {
 type part struct {
 	_      struct{} `cbor:",toarray"`
 	Length int64
-	// Basis, unless 0, says that the bytes are at Offset in that one of the receiver's files.
+	// Basis, unless 0, says that the bytes are at Offset in that one of the receiver's files, or zeros.
 	Basis  int
 	Offset int64
 	// Last ends a file.
 	Last bool
 }
+
+// zeros is the Basis of a hole.
+const zeros = len(Signature{}) + 1
 
 // A Sender reads contents from one tree.
 type Sender struct {
@@ -102,19 +108,21 @@ func (s Sender) Send(ctx context.Context, stream *wire.Stream, items []Item) err
 
 // small sends whole files as one block.
 func (s *sending) small(ctx context.Context, items []Item) error {
-	slots := make([][]byte, len(items))
+	slots, free := make([][]byte, len(items)), s.buffer
 	for i, item := range items {
-		slots[i] = s.buffer[s.filled:][:item.Size]
-		s.add(part{Length: item.Size, Last: true})
+		slots[i], free = free[:item.Size], free[item.Size:]
 	}
 	parallel.Each(s.Workers, len(items), func(i int) {
 		n := 0
 		if file, err := s.FS.Open(ctx, items[i].Path, fsbridge.Read, 0); err == nil {
-			n, _ = file.ReadAt(ctx, slots[i], 0)
+			n, _ = file.ReadAt(ctx, slots[i], items[i].Offset)
 			file.Close()
 		}
-		clear(slots[i][n:])
+		slots[i] = slots[i][:n]
 	})
+	for _, slot := range slots {
+		s.add(part{Length: int64(copy(s.buffer[s.filled:], slot)), Last: true})
+	}
 	return s.flush()
 }
 
@@ -125,7 +133,8 @@ func (s *sending) large(ctx context.Context, item Item) error {
 		if item.Signature.useful() {
 			send = s.delta
 		}
-		if err := send(ctx, file, item); err != nil {
+		content := io.LimitReader(fsbridge.NewReader(ctx, file, item.Offset), item.Size)
+		if err := send(&whileThere{Reader: content, ctx: ctx, dir: s.FS, path: item.Path}, item); err != nil {
 			return err
 		}
 	}
@@ -133,20 +142,41 @@ func (s *sending) large(ctx context.Context, item Item) error {
 	return s.flush()
 }
 
-func (s *sending) whole(ctx context.Context, file fsbridge.File, item Item) error {
-	for offset := int64(0); offset < item.Size; offset += blockBytes {
-		n, readErr := file.ReadAt(ctx, s.buffer[:min(item.Size-offset, blockBytes)], offset)
-		if n > 0 {
+// whileThere reads an open file only as long as its path leads somewhere, so that the next call
+// need not wait for a file that the user has meanwhile removed or ignored.
+type whileThere struct {
+	io.Reader
+	ctx       context.Context
+	dir       fsbridge.FS
+	path      tree.Path
+	unchecked int
+}
+
+func (r *whileThere) Read(p []byte) (int, error) {
+	if r.unchecked += len(p); r.unchecked > 8*blockBytes {
+		r.unchecked = 0
+		if _, err := r.dir.Stat(r.ctx, r.path); err != nil {
+			return 0, err
+		}
+	}
+	return r.Reader.Read(p)
+}
+
+func (s *sending) whole(content io.Reader, _ Item) error {
+	for {
+		n, ended := io.ReadFull(content, s.buffer)
+		if scan.IsHole(s.buffer[:n]) {
+			s.add(part{Length: int64(n), Basis: zeros})
+		} else if n > 0 {
 			s.add(part{Length: int64(n)})
 		}
-		if readErr != nil {
-			break
+		if ended != nil {
+			return nil
 		}
 		if err := s.flush(); err != nil {
 			return err
 		}
 	}
-	return nil
 }
 
 // add enters a part, whose bytes, if it has any, are already in the buffer.

@@ -1,0 +1,193 @@
+package mirror
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"clawbridge/sync/apply"
+	"clawbridge/sync/history"
+	"clawbridge/sync/replica"
+	"clawbridge/sync/transfer"
+	"clawbridge/sync/tree"
+)
+
+// A supply gives the contents that changes need, until it is ended.
+type supply func(changes []tree.Change) (contents apply.Contents, end func(), err error)
+
+// supplyOf is the supply of contents that are at hand.
+func supplyOf(contents apply.Contents) supply {
+	return func([]tree.Change) (apply.Contents, func(), error) { return contents, func() {}, nil }
+}
+
+// A batch is changes to the host, on their way through several steps.
+type batch struct {
+	local    *local
+	going    []tree.Change // those that have neither been made nor failed
+	failures map[tree.Path]error
+}
+
+// drop takes out the changes for which settled returns true.
+func (b *batch) drop(settled func(int, tree.Change) bool) {
+	var going []tree.Change
+	for i, c := range b.going {
+		if !settled(i, c) {
+			going = append(going, c)
+		}
+	}
+	b.going = going
+}
+
+// fail reports whether err is a failure.
+func (b *batch) fail(c tree.Change, err error) bool {
+	if err != nil {
+		b.failures[c.Path] = err
+		b.local.Suspect(c.Path)
+	}
+	return err != nil
+}
+
+// change makes changes on the host, each only after what it drops is in the history. It returns
+// why each failed that did, also with an error that ended them all.
+func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply supply) (map[tree.Path]error, error) {
+	b := &batch{m.local, changes, map[tree.Path]error{}}
+	defer m.local.noteChanges(changes)
+	past, err := m.openPast()
+	if err == nil {
+		turn := past.recorder(cause, call)
+		if err = m.move(b, turn); err == nil {
+			err = m.write(b, turn, supply)
+		}
+	}
+	for _, c := range b.going {
+		b.fail(c, err)
+	}
+	return b.failures, err
+}
+
+// move makes the changes that a rename can.
+func (m *Mirror) move(b *batch, turn *history.Recorder) error {
+	results := b.local.applier().Move(m.ctx, b.going)
+	if len(results) == 0 {
+		return nil
+	}
+	var moved []tree.Change
+	b.drop(func(_ int, c tree.Change) bool {
+		result, ok := results[c.Path]
+		if ok {
+			moved = append(moved, c)
+			b.local.Enter(c.Path, result.Entry)
+		}
+		return ok
+	})
+	return turn.Note(m.ctx, moved)
+}
+
+func (m *Mirror) write(b *batch, turn *history.Recorder, supply supply) error {
+	l := b.local
+	m.checkRoom(b)
+	unkept, err := turn.Keep(m.ctx, l.FS, l.Workers, b.going)
+	if err != nil {
+		return err
+	}
+	b.drop(func(i int, c tree.Change) bool {
+		if errors.Is(unkept[i], history.ErrChanged) {
+			unkept[i] = apply.ErrStale.Errorf("%w", unkept[i])
+		}
+		return b.fail(c, unkept[i])
+	})
+	var unmade []tree.Path
+	contents, end, err := supply(b.going)
+	if err == nil {
+		var results []apply.Result
+		results, err = l.applier().Apply(m.ctx, b.going, contents)
+		end()
+		for i, c := range b.going {
+			if b.fail(c, results[i].Err) {
+				unmade = append(unmade, c.Path)
+			} else {
+				l.Enter(c.Path, results[i].Entry)
+			}
+		}
+		b.going = nil
+	}
+	for _, c := range b.going {
+		unmade = append(unmade, c.Path)
+	}
+	return errors.Join(err, turn.Retract(m.ctx, unmade))
+}
+
+// diskReserve is the room that files from the sandbox leave on the host's disk.
+const diskReserve = 256 << 20
+
+func (m *Mirror) checkRoom(b *batch) {
+	space, err := b.local.FS.Space(m.ctx)
+	if err != nil || space.Blocks == 0 {
+		return // writing tells
+	}
+	block := int64(space.BlockSize)
+	room := int64(space.AvailableBlocks)*block - min(diskReserve, int64(space.Blocks)*block/100)
+	b.drop(func(_ int, c tree.Change) bool {
+		if !c.Writes() {
+			return false
+		}
+		if c.Want.Size > max(room, 0) {
+			return b.fail(c, fmt.Errorf("its %d bytes would fill the disk", c.Want.Size))
+		}
+		room -= c.Want.Size
+		return false
+	})
+}
+
+// stashedFor returns what is missing of c if that came with a report, and else nil.
+func (f *feed) stashedFor(c tree.Change) []byte {
+	end := f.contents[c.Want.Hash]
+	if spare := int64(len(end)) - c.Missing(); spare >= 0 {
+		return end[spare:]
+	}
+	return nil
+}
+
+// fetch supplies contents from the sandbox: those that came with a report, and the rest in one
+// round trip. sources names, for a path that has another name there, that name.
+func (m *Mirror) fetch(sources map[tree.Path]tree.Path) supply {
+	return func(changes []tree.Change) (apply.Contents, func(), error) {
+		f := m.feed
+		items, total := transfer.ItemsOf(slices.DeleteFunc(slices.Clone(changes), func(c tree.Change) bool {
+			return !c.NeedsContent() || f.stashedFor(c) != nil
+		}))
+		var receiver *transfer.Receiver
+		contents := func(c tree.Change) (io.Reader, error) {
+			if content := f.stashedFor(c); content != nil {
+				return bytes.NewReader(content), nil
+			}
+			return receiver.Content(c)
+		}
+		if len(items) == 0 {
+			return contents, func() {}, nil
+		}
+		progress, end := m.tracker("fetching changes")(total)
+		progress(0)
+		transfer.SignAll(m.ctx, m.local.FS, items)
+		for i, item := range items {
+			if source, ok := sources[item.Path]; ok {
+				items[i].Path = source
+			}
+		}
+		stream, err := replica.Fetch.Open(m.ctx, m.Conn, m.Place.Workspace)
+		if err != nil {
+			end()
+			return nil, nil, err
+		}
+		_ = transfer.SendList(stream, items) // reading gives the reason
+		receiver = transfer.NewReceiver(m.ctx, stream, m.local.FS)
+		receiver.Progress = progress
+		return contents, func() {
+			stream.Close()
+			_ = receiver.Finish() // every file has had its say
+			end()
+		}, nil
+	}
+}

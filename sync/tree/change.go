@@ -1,0 +1,100 @@
+package tree
+
+import "strings"
+
+// A Change makes Path hold Want, provided that it still holds Was. With neither, it moves aside
+// whatever is there.
+type Change struct {
+	_         struct{} `cbor:",toarray"`
+	Path      Path
+	Was, Want *Entry
+	// From, if set, is a file on the same side that starts with the wanted content until the batch
+	// starts. If it is Path itself and Was is shorter, the wanted content starts with that.
+	From Path
+}
+
+// Writes reports whether c gives a file new content.
+func (c Change) Writes() bool { return c.Want.Is(File) && !SameContent(c.Was, c.Want) }
+
+// Drops reports whether c takes a file's content away.
+func (c Change) Drops() bool { return c.Was.Is(File) && !SameContent(c.Was, c.Want) }
+
+// Appends reports whether c only adds to the end of a file.
+func (c Change) Appends() bool {
+	return c.From == c.Path && c.Was.Is(File) && c.Want.Is(File) && c.Want.Size > c.Was.Size
+}
+
+// Copies reports whether c's whole content is at From.
+func (c Change) Copies() bool { return c.From != "" && c.Writes() && !c.Appends() }
+
+// Missing is how many bytes, at the end of c's content, have to come from the other side.
+func (c Change) Missing() int64 {
+	switch {
+	case c.Appends():
+		return c.Want.Size - c.Was.Size
+	case c.Writes() && c.From == "":
+		return c.Want.Size
+	}
+	return 0
+}
+
+// NeedsContent reports whether anything is Missing.
+func (c Change) NeedsContent() bool { return c.Missing() > 0 }
+
+// Weight is about how many bytes c takes, in memory or in a message.
+func (c Change) Weight() int {
+	return len(c.From) + weight(len(c.Path), c.Was) + weight(0, c.Want)
+}
+
+// ByPath orders changes so that a directory comes before all that is in it.
+func ByPath(a, b Change) int { return strings.Compare(string(a.Path), string(b.Path)) }
+
+// FindMoves sets From wherever one change wants the content that another drops. Equal files are
+// paired in order, so each file of a renamed directory finds its former self.
+func FindMoves(changes []Change) {
+	dropped := map[Hash][]Path{}
+	for _, c := range changes {
+		if c.Drops() {
+			dropped[c.Was.Hash] = append(dropped[c.Was.Hash], c.Path)
+		}
+	}
+	for i, c := range changes {
+		if !c.Writes() || c.From != "" {
+			continue
+		}
+		if sources := dropped[c.Want.Hash]; len(sources) > 0 {
+			changes[i].From, dropped[c.Want.Hash] = sources[0], sources[min(1, len(sources)-1):]
+		}
+	}
+}
+
+// Growth maps contents that were lately made by appending to those that they start with.
+type Growth map[Hash]Hash
+
+// What Growth forgets is sent as a delta.
+const (
+	maxGrowth      = 4096
+	maxGrowthSteps = 64
+)
+
+// Note learns from a change that was seen.
+func (g Growth) Note(c Change) {
+	if c.Appends() {
+		if len(g) == maxGrowth {
+			clear(g)
+		}
+		g[c.Want.Hash] = c.Was.Hash
+	}
+}
+
+// Leads reports whether appending is known to lead from one file to the other.
+func (g Growth) Leads(was, want *Entry) bool {
+	if !was.Is(File) || !want.Is(File) || want.Size <= was.Size {
+		return false
+	}
+	start, known := g[want.Hash]
+	for steps := 0; known && start != was.Hash && steps < maxGrowthSteps; steps++ {
+		start, known = g[start]
+	}
+	return start == was.Hash
+}
