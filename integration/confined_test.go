@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -217,6 +218,10 @@ func (c confined) skillsAreReadOnly() {
 	harness.Eventually(c.T, "the managed skill shows", func() bool {
 		return c.try("run", "--", "test", "-f", generated+"/managed/SKILL.md").Code == 0
 	})
+	// The kernel needs the mount point in the project. It holds nothing, so git has nothing to show.
+	if status := c.Succeed(c.Program("sh", "-c", `git init -q --bare "$1" && git --git-dir "$1" --work-tree . status --porcelain --ignored -uall .openclaw`, "sh", c.T.TempDir())); status != "" {
+		c.T.Errorf("git status shows:\n%s", status)
+	}
 	c.cannot("touch skills/new", "mv skills moved", "touch .agents/skills/new", "mv .agents moved", "touch "+generated+"/new", "mv .openclaw moved")
 }
 
@@ -232,14 +237,18 @@ func (c confined) configIsOutOfReach() {
 		"touch new && mv new conf/deep/openclaw.json", "mv conf/deep conf/moved", "mv conf moved", "ln conf/deep/openclaw.json link",
 		"ls .openclaw/clawbridge | grep .", "touch .openclaw/clawbridge/new", "mv .openclaw moved", "touch .openclaw/.env",
 	}
-	c.sh("touch conf/deep/neighbour && test -f .openclaw/sandbox-skills/skills/managed/SKILL.md")
+	c.sh("touch conf/neighbour && test -f .openclaw/sandbox-skills/skills/managed/SKILL.md")
 	c.cannot(attempts...)
-	// An editor's save takes the mount off the file.
-	c.Check(os.Rename(c.WriteFile(config+".new", text), config))
-	c.cannot(attempts...)
-	if c.ReadFile(config) != text {
-		c.T.Error("the config changed")
+	// An editor's save takes the mount off the file, also under a command that is running.
+	job := c.Start(c.command("run", "--", "sh", "-c", "touch started; until [ -e saved ]; do sleep 0.02; done; echo {} >conf/deep/openclaw.json"))
+	harness.Eventually(c.T, "the command runs", func() bool { _, err := os.Stat(c.Home + "/started"); return err == nil })
+	c.WriteFile(config+".new", text)
+	c.Check(errors.Join(os.Chmod(config+".new", 0o666), os.Rename(config+".new", config)))
+	c.WriteFile(c.Home+"/saved", "")
+	if result := job(); !strings.Contains(result.Stderr, "Read-only") || c.ReadFile(config) != text {
+		c.T.Fatalf("a running command could write the saved config: %+v", result)
 	}
+	c.cannot(attempts...)
 }
 
 func (c confined) followsItsSettings() {

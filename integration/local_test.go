@@ -159,7 +159,7 @@ func TestLocalMountPointGoesWithTheLastSandbox(t *testing.T) {
 }
 
 func (c confined) outlivesDaemonAndGuest() {
-	c.sh("echo kept >~/note; mkdir -p ~/cache/locked; chmod 500 ~/cache")
+	c.sh("echo kept >~/note; mkdir -p ~/cache/locked/deep; touch ~/cache/locked/deep/file; chmod 0 ~/cache/locked/deep ~/cache/locked; chmod 500 ~/cache")
 	c.startJob()
 	c.Succeed(c.command("daemon", "stop"))
 	c.endJob()

@@ -161,24 +161,27 @@ func (p Plan) protect(spec *policy.Spec) (Plan, error) {
 			}
 			info, err := os.Lstat(hidden.Source)
 			missing := errors.Is(err, fs.ErrNotExist)
-			switch {
-			case err != nil && !missing:
+			if err != nil && !missing {
 				return nil, err
-			case !missing && info.Mode()&fs.ModeSymlink == 0:
-				hidden.Dir = info.IsDir()
-				p = p.with(hidden)
-			case !mount.ReadOnly:
-				// Nothing can be mounted on a symlink or on what is missing: close the directory.
-				parent := existingParent(mount.Source, rel)
-				if parent == "." {
-					return nil, fault.WithFix(
-						fault.Denied.Errorf("the sandbox could change its own settings through %s, which is a symlink or missing", hidden.Source),
-						"keep the config and the state directory outside %s, or use --workspace-mode mirror", mount.Source)
-				}
-				closed := mount.below(RolePin, parent)
-				closed.ReadOnly = true
-				p = p.with(closed)
 			}
+			hidden.Dir = !missing && info.IsDir()
+			if !missing && info.Mode()&fs.ModeSymlink == 0 {
+				p = p.with(hidden)
+			}
+			if hidden.Dir || mount.ReadOnly {
+				continue
+			}
+			// Nothing can be mounted on a symlink or on what is missing, and a file loses its cover when
+			// an editor saves it by rename. So its directory is closed.
+			parent := existingParent(mount.Source, rel)
+			if parent == "." {
+				return nil, fault.WithFix(
+					fault.Denied.Errorf("the sandbox could change its own settings through %s, which is at the top of a writable bind", hidden.Source),
+					"move it out of %s or into a directory of its own, or use --workspace-mode mirror", mount.Source)
+			}
+			closed := mount.below(RolePin, parent)
+			closed.ReadOnly = true
+			p = p.with(closed)
 		}
 	}
 	return p, nil

@@ -50,13 +50,16 @@ func TestPlan(t *testing.T) {
 		{name: "generated skills", files: []string{"state/clawbridge/skills/local-slug/a/"},
 			want: "pin /w/.openclaw, pin /w/.openclaw/sandbox-skills, skills /w/.openclaw/sandbox-skills/skills ro"},
 		{name: "generated skills behind a symlink", files: []string{"state/clawbridge/skills/local-slug/a/", "out/", "w/.openclaw -> ../out"}, want: "refused"},
-		{name: "a config", files: []string{"w/a/b/config"}, protected: []string{"w/a/b/config"}, want: "pin /w/a, pin /w/a/b, hidden /w/a/b/config ro"},
+		{name: "a config", files: []string{"w/a/b/config"}, protected: []string{"w/a/b/config"}, want: "pin /w/a, pin /w/a/b ro, hidden /w/a/b/config ro"},
 		{name: "a config among the skills", files: []string{"w/skills/a/config"}, protected: []string{"w/skills/a/config"},
 			want: "skills /w/skills ro, hidden /w/skills/a/config ro"},
-		{name: "a config that a symlink leads to", files: []string{"w/config", "link -> w/config"}, protected: []string{"link"}, want: "hidden /w/config ro"},
+		{name: "a config that a symlink leads to", files: []string{"w/a/config", "link -> w/a/config"}, protected: []string{"link"},
+			want: "pin /w/a ro, hidden /w/a/config ro"},
+		{name: "a config at the top", files: []string{"w/config"}, protected: []string{"w/config"}, want: "refused"},
+		{name: "a directory of state at the top", files: []string{"w/state/"}, protected: []string{"w/state"}, want: "hidden /w/state ro"},
 		{name: "a missing config", files: []string{"w/a/b/"}, protected: []string{"w/a/b/c/config"}, want: "pin /w/a, pin /w/a/b ro"},
 		{name: "a missing config beside another", files: []string{"w/a/b/config"}, protected: []string{"w/a/absent", "w/a/b/config"},
-			want: "pin /w/a ro, hidden /w/a/b/config ro"},
+			want: "pin /w/a ro, pin /w/a/b ro, hidden /w/a/b/config ro"},
 		{name: "a missing config at the top", protected: []string{"w/config"}, want: "refused"},
 		{name: "a symlink to the config at the top", files: []string{"config", "w/link -> ../config"}, protected: []string{"w/link"}, want: "refused"},
 		{name: "a config that the agent may not read either", access: policy.AccessRO, files: []string{"w/a/config"}, protected: []string{"w/a/config", "w/absent"},
@@ -109,13 +112,13 @@ func TestALaterBindWinsButNeverOverSkillsOrOurOwn(t *testing.T) {
 }
 
 func TestOnlyReplacingAFileMakesASurveyStale(t *testing.T) {
-	spec, root := project(t, "w/config", "w/new")
-	spec.Protected = []string{root + "/w/config"}
+	spec, root := project(t, "w/a/config", "w/new")
+	spec.Protected = []string{root + "/w/a/config"}
 	survey, err := Look(spec, View{Workspace: "/w"}, nil)
-	if err = errors.Join(err, os.WriteFile(root+"/w/config", []byte("edited"), 0o644), os.Mkdir(root+"/w/dir", 0o755)); err != nil || survey.Stale() {
+	if err = errors.Join(err, os.WriteFile(root+"/w/a/config", []byte("edited"), 0o644), os.Mkdir(root+"/w/dir", 0o755)); err != nil || survey.Stale() {
 		t.Fatalf("stale after ordinary work: %v", err)
 	}
-	if err := os.Rename(root+"/w/new", root+"/w/config"); err != nil || !survey.Stale() {
+	if err := os.Rename(root+"/w/new", root+"/w/a/config"); err != nil || !survey.Stale() {
 		t.Errorf("fresh after the config was replaced: %v", err)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/filelock"
 	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
@@ -49,7 +51,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if err := m.open(ctx, caller); err != nil {
 		if isNew {
-			err = errors.Join(err, removeAll(m.dir))
+			err = errors.Join(err, removeAll(ctx, m.dir))
 		}
 		return nil, err
 	}
@@ -144,7 +146,7 @@ func (Backend) Remove(ctx context.Context, spec *policy.Spec, _ runner.Caller) e
 			return err
 		}
 	}
-	return removeAll(dir)
+	return removeAll(ctx, dir)
 }
 
 // Running implements [runner.Backend].
@@ -160,17 +162,11 @@ func lock(ctx context.Context, dir string) (unlock func(), err error) {
 	return filelock.Lock(ctx, dir+".lock")
 }
 
-// removeAll also removes what a command left in directories without write permission, as Go's
-// module cache has them.
-func removeAll(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+func removeAll(ctx context.Context, dir string) error {
+	above, err := localfs.Open(filepath.Dir(dir))
+	if err != nil {
 		return err
 	}
-	_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700) // RemoveAll names what this fails to open up
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
+	defer above.Close()
+	return fsbridge.RemoveAll(context.WithoutCancel(ctx), above, fsbridge.Path(filepath.Base(dir)))
 }
