@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"image"
 	_ "image/png"
@@ -185,6 +186,17 @@ func TestBrowserWorksWithItsDefaultsD9(t *testing.T) {
 		toolMust(e, "browser", toolArgs{"action": "close"}) // its last tab
 		toolMust(e, "browser", toolArgs{"action": "open", "url": browserSite})
 	})
+	t.Run("no file holds its secrets", func(t *testing.T) {
+		e := e.For(t)
+		var secrets struct{ Token, Password string }
+		stored, _ := filepath.Glob(e.State + "/clawbridge/browser/*.json")
+		e.Check(json.Unmarshal([]byte(e.ReadFile(stored[0])), &secrets))
+		const search = `grep -l OPENCLAW_BROWSER_CDP_PORT /proc/1/environ
+			for name in /proc/[0-9]*/environ /.clawbridge/run /tmp /run /dev/shm; do grep -rlsF -D skip -e "$1" -e "$2" "$name"; done; true`
+		if found := dockerCLI(e, "exec", b.ContainerName, "sh", "-c", search, "sh", secrets.Token, secrets.Password); found != "/proc/1/environ\n" {
+			t.Errorf("the first line is the control, and the others hold a secret:\n%s", found)
+		}
+	})
 	t.Run("view", func(t *testing.T) {
 		e := e.For(t)
 		second := chromium.Start(t)
@@ -278,7 +290,7 @@ func TestBrowserFollowsItsSettings(t *testing.T) {
 	b := startBrowser(e)
 	toolMust(e, "browser", tabs)
 	b.hasFlags(e, "headless remote-debugging-port=7001 !disable-3d-apis !disable-software-rasterizer !disable-extensions !renderer-process-limit")
-	if mounts := dockerCLI(e, "inspect", "--format", "{{range .Mounts}}{{.Destination}} {{end}}", b.ContainerName); mounts != "/.clawbridge \n" {
+	if mounts := dockerCLI(e, "inspect", "--format", "{{range .Mounts}}{{.Destination}} {{end}}", b.ContainerName); strings.Count(mounts, "/.clawbridge") != len(strings.Fields(mounts)) {
 		t.Errorf("it has the mounts %s", mounts)
 	}
 
@@ -304,6 +316,16 @@ func TestBrowserFollowsItsSettings(t *testing.T) {
 	if sockets := b.exposed(e); len(sockets) > 0 {
 		t.Errorf("the old settings still expose %v", sockets)
 	}
+
+	// An image that takes its secrets as variables, as OpenClaw's does, would show them in /proc.
+	file := toolArgs{"action": "navigate", "url": "file:///etc/hostname"}
+	toolMust(e, "browser", file)
+	relabel := e.Program("docker", "build", "--quiet", "--tag", browserImage+"-variables", "-")
+	relabel.Stdin, relabel.Env = strings.NewReader("FROM "+browserImage+"\nLABEL clawbridge.secrets=\n"), append(relabel.Env, "DOCKER_BUILDKIT=0")
+	e.Succeed(relabel)
+	e.SetSandbox("browser.image", browserImage+"-variables")
+	toolRefuses(e, "denied", "sandbox build browser", "browser", file)
+
 	editRecords(e, eightDaysOld)
 	if pruned := e.Must("sandbox", "prune"); !strings.Contains(pruned, "removed  "+b.ContainerName) || len(e.Containers()) > 0 {
 		t.Errorf("pruning: %s", pruned)

@@ -3,17 +3,20 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"clawbridge/integration/harness"
 	"clawbridge/integration/need"
 	"clawbridge/integration/sshd"
+	"clawbridge/runner/confine/sockets"
 )
 
 // A confined is an Env whose commands may run as another user.
@@ -141,6 +144,7 @@ func TestConfinedWorkspace(t *testing.T) {
 	eachConfinement(t, func(_ *testing.T, c confined) {
 		c.step("racing first calls share one sandbox D6", confined.racingCallsShareIt)
 		c.step("is shared and unlittered P7", confined.sharesItsWorkspace)
+		c.step("the host's sockets are shut", confined.shutsTheHostsSockets)
 		c.step("skills are read-only", confined.skillsAreReadOnly)
 		c.step("config and state are out of reach", confined.configIsOutOfReach)
 	})
@@ -169,6 +173,31 @@ func (c confined) sharesItsWorkspace() {
 	c.Check(os.RemoveAll(c.Workspace))
 	c.Write("file", "cloned again")
 	c.prints("cat file", "cloned again")
+}
+
+var dialProgram = sync.OnceValues(func() (string, error) {
+	program := filepath.Dir(harness.Binary) + "/dial"
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./testdata/dial")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return program, build.Run()
+})
+
+func (c confined) shutsTheHostsSockets() {
+	if !sockets.Supported() {
+		c.T.Skip("this kernel's Landlock does not cover sockets")
+	}
+	dial, err := dialProgram()
+	c.Check(err)
+	c.Succeed(c.Program("install", dial, "dial"))
+	for _, name := range []string{c.Workspace + "/host.sock", c.Dir + "/named.sock"} {
+		listener, err := net.Listen("unix", name)
+		c.Check(err)
+		defer listener.Close()
+		c.Check(os.Chmod(name, 0o777))
+	}
+	c.SetSandbox("docker.binds", []string{c.Dir + "/named.sock:/named.sock:rw"})
+	defer c.SetSandbox("docker.binds", []string{})
+	c.prints("./dial host.sock; ./dial /named.sock && ./dial own.sock listen && mkdir sub && ln own.sock sub/ && rm -r own.sock sub dial", "permission denied")
 }
 
 func (c confined) hasAPrivateWorkspace() {

@@ -49,6 +49,8 @@ func (c confined) leftNothingInTheEngine() {
 func TestDockerByDefault(t *testing.T) {
 	c := inDocker(t)
 	c.step("is closed", confined.isClosed)
+	c.step("leaves no set-id file on the host", confined.leavesNoSetIDFile)
+	c.step("notices the end of its first link", confined.outlivesItsFirstLink)
 	c.step("never substitutes a missing image", confined.keepsItsImage)
 	c.step("leaves another program's container alone", confined.leavesOthersAlone)
 }
@@ -58,7 +60,8 @@ func (c confined) isClosed() {
 	c.Environ = append(c.Environ, "HOST_TOKEN=hush")
 	c.prints(`grep -E '^(Cap|NoNewPrivs)' /proc/self/status | cut -f2 | sort -u; ip -o link show up | cut -d: -f2; ip route`, "0000000000000000\n1\n lo")
 	c.prints(`touch /tmp/a /var/tmp/a /run/a ~/a; touch /a 2>&1 | grep -c Read-only`, "1")
-	c.cannot("test -e "+secret, "test -e "+c.State, "test -e "+dockerd.Shared(c.T).Socket, "env | grep hush", "mount -t tmpfs none /tmp")
+	c.cannot("test -e "+secret, "test -e "+c.State, "test -e "+dockerd.Shared(c.T).Socket, "env | grep hush", "mount -t tmpfs none /tmp",
+		"touch /.clawbridge/bin/new", "mv /.clawbridge/bin /.clawbridge/moved", "chmod 777 /.clawbridge/bin/*")
 
 	// D3: the end of input gets through the engine's stream.
 	count := c.Command("run", "--", "wc", "-c")
@@ -69,6 +72,22 @@ func (c confined) isClosed() {
 	// D1: the engine cannot kill an exec.
 	c.Fails(124, nil, "run", "--timeout", "300ms", "--", "sh", "-c", "sleep 987; touch proof")
 	c.cannot("ps | grep 'sleep 98[7]'", "test -e proof")
+}
+
+// The first link is the main process's stdio, which no log may hold, and which never closes.
+func (c confined) outlivesItsFirstLink() {
+	first := c.container()
+	if !first.Config.OpenStdin || first.HostConfig.LogConfig.Type != "none" {
+		c.T.Errorf("stdin is open: %v; the log: %+v", first.Config.OpenStdin, first.HostConfig.LogConfig)
+	}
+	c.Fails(125, nil, "run", "--", "sh", "-c", "kill -KILL $PPID")
+	if c.sh("true"); c.container().State.StartedAt != first.State.StartedAt {
+		c.T.Error("the container ended with its guest")
+	}
+	c.Check(dockerd.Shared(c.T).ContainerStop(c.T.Context(), first.ID, container.StopOptions{}))
+	if c.sh("true"); c.container().ID != first.ID {
+		c.T.Error("the stopped container was replaced")
+	}
 }
 
 func TestDockerAppliesEverySetting(t *testing.T) {

@@ -100,7 +100,9 @@ func TestLocalStartedByRootRefusesAWorkspaceItCannotMap(t *testing.T) {
 
 func (c confined) leavesNoSetIDFile() {
 	c.sh("touch file && chmod 755 file")
-	c.cannot("chmod u+s file", "chmod g+s file", "install -m 4755 file copy")
+	c.cannot("chmod u+s file", "chmod g+s file")
+	c.Check(os.Chmod(c.WriteFile(c.Workspace+"/source", ""), 0o755|os.ModeSetuid))
+	c.sh("install -m 4755 file installed; cp source created; cp -p source copied; rm source") // some only warn
 	if found := c.Succeed(c.Program("find", ".", "-perm", "/6000")); found != "" {
 		c.T.Errorf("set-id files: %s", found)
 	}

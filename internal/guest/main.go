@@ -13,6 +13,7 @@ import (
 
 	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/resident"
+	"clawbridge/runner/confine/sockets"
 	"clawbridge/runner/forward"
 	"clawbridge/runner/process"
 )
@@ -28,7 +29,7 @@ const idleLife = time.Minute
 //	attach DIR   join stdin and stdout to the resident whose socket is in DIR, starting it if need be
 //	resident     be that resident
 //	serve        be a resident whose connections are the links themselves, on the socket at fd 3
-//	idle         do nothing until told to stop, as a container's main process
+//	idle [DIR]   as a container's main process: attach to DIR once, and stay until told to stop
 //	check        exit 0, which shows that the program can run here
 func Main(args []string) int {
 	var err error
@@ -41,6 +42,8 @@ func Main(args []string) int {
 		err = reside(func(conn *net.UnixConn) (io.ReadWriteCloser, error) { return conn, nil })
 	case len(args) == 1 && args[0] == "idle":
 		<-terminated()
+	case len(args) == 2 && args[0] == "idle":
+		err = attachAndStay(args[1])
 	case len(args) == 1 && args[0] == "check":
 	default:
 		err = errors.New("this program is started by Clawbridge itself")
@@ -50,6 +53,26 @@ func Main(args []string) int {
 		return 1
 	}
 	return 0
+}
+
+// LinkEnded is the byte on stderr that ends a container's first link. Its stdout never closes, since
+// the container's init holds that too.
+const LinkEnded = 0
+
+func attachAndStay(dir string) error {
+	stop, detached := terminated(), make(chan error)
+	go func() { detached <- attach(dir) }()
+	for {
+		select {
+		case <-stop:
+			return nil
+		case err := <-detached:
+			if err != nil {
+				return err
+			}
+			_, _ = os.Stderr.Write([]byte{LinkEnded}) // the host may be why it ended
+		}
+	}
 }
 
 // terminated also catches the signals that a shell may have set to be ignored, which commands would
@@ -65,6 +88,9 @@ func terminated() <-chan os.Signal {
 func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
 	listener, err := resident.Listener()
 	if err != nil {
+		return err
+	}
+	if err := sockets.Shut(); err != nil {
 		return err
 	}
 	stop := terminated()

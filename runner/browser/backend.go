@@ -23,6 +23,8 @@ import (
 const (
 	contractLabel = "org.openclaw.sandbox-browser.contract"
 	contract      = "2026-05-12-cdp-relay-auth"
+
+	variablePrefix = "OPENCLAW_BROWSER_"
 )
 
 // Backend provides browsers' containers, for Specs from [SpecOf].
@@ -33,7 +35,7 @@ var _ runner.Backend = Backend{}
 // Layout implements [runner.Backend].
 func (b Backend) Layout(spec *policy.Spec) (runner.Layout, error) {
 	layout, err := b.Backend.Layout(spec)
-	layout.Machine = confine.Digest(layout.Machine, environment(spec, secrets{}))
+	layout.Machine = confine.Digest(layout.Machine, environment(spec))
 	return layout, err
 }
 
@@ -63,12 +65,14 @@ func open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.
 		return nil, err
 	}
 	return docker.Service{
-		Env: environment(spec, secrets),
-		Prepare: func(ctx context.Context, engine *docker.Engine) error {
-			if err := checkImage(ctx, engine, spec.Browser.Image); err != nil {
-				return err
+		Env:     environment(spec),
+		Secrets: []string{variablePrefix + "CDP_AUTH_TOKEN=" + secrets.Token, variablePrefix + "NOVNC_PASSWORD=" + secrets.Password},
+		Prepare: func(ctx context.Context, engine *docker.Engine) (map[string]string, error) {
+			labels, err := checkImage(ctx, engine, spec.Browser.Image)
+			if err != nil {
+				return nil, err
 			}
-			return ensureNetwork(ctx, engine, spec.Browser.Network)
+			return labels, ensureNetwork(ctx, engine, spec.Browser.Network)
 		},
 	}.Open(ctx, spec, caller)
 }
@@ -100,17 +104,17 @@ func checkSettings(settings policy.Browser) error {
 }
 
 // environment is docker.env, which is how the image's switches are set, under our own variables.
-func environment(spec *policy.Spec, secrets secrets) []string {
+func environment(spec *policy.Spec) []string {
 	settings, digit := spec.Browser, map[bool]string{false: "0", true: "1"}
 	all := map[string]string{"HOME": confine.Own + "/home"}
 	maps.Copy(all, spec.Env)
 	for name, value := range map[string]string{
 		"HEADLESS": digit[settings.Headless], "ENABLE_NOVNC": digit[hasViewer(settings)], "NO_SANDBOX": "1", "PUBLISHED": "0",
 		"CDP_PORT": strconv.Itoa(settings.CDPPort), "VNC_PORT": strconv.Itoa(settings.VNCPort), "NOVNC_PORT": strconv.Itoa(settings.NoVNCPort),
-		"CDP_SOURCE_RANGE": strings.TrimSpace(settings.CDPSourceRange), "CDP_AUTH_TOKEN": secrets.Token, "NOVNC_PASSWORD": secrets.Password,
+		"CDP_SOURCE_RANGE":      strings.TrimSpace(settings.CDPSourceRange),
 		"AUTO_START_TIMEOUT_MS": strconv.FormatInt(settings.AutoStartTimeout.Milliseconds(), 10),
 	} {
-		all["OPENCLAW_BROWSER_"+name] = value
+		all[variablePrefix+name] = value
 	}
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -119,18 +123,18 @@ func environment(spec *policy.Spec, secrets secrets) []string {
 	return env
 }
 
-func checkImage(ctx context.Context, engine *docker.Engine, tag string) error {
+func checkImage(ctx context.Context, engine *docker.Engine, tag string) (labels map[string]string, err error) {
 	const fix = "run `openclaw sandbox build browser`, or change " + settingsKey + ".image"
 	found, err := engine.ImageInspect(ctx, tag)
 	switch {
 	case errdefs.IsNotFound(err):
-		return fault.WithFix(fault.Unavailable.Errorf("the engine at %s has no image %s", engine.Host, tag), fix)
+		return nil, fault.WithFix(fault.Unavailable.Errorf("the engine at %s has no image %s", engine.Host, tag), fix)
 	case err != nil:
-		return err
+		return nil, err
 	case found.Config == nil || found.Config.Labels[contractLabel] != contract:
-		return fault.WithFix(fault.Unavailable.Errorf("image %s is no sandbox browser: it lacks the label %s=%s", tag, contractLabel, contract), fix)
+		return nil, fault.WithFix(fault.Unavailable.Errorf("image %s is no sandbox browser: it lacks the label %s=%s", tag, contractLabel, contract), fix)
 	}
-	return nil
+	return found.Config.Labels, nil
 }
 
 // ensureNetwork makes a missing network as a bridge. It stays, since other browsers share it.

@@ -9,6 +9,7 @@
 package browser
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ import (
 	"strings"
 	"time"
 
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/remotefs"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
@@ -90,6 +93,8 @@ type Browser struct {
 	// transport takes a URL's port for one on the container's loopback.
 	transport *http.Transport
 	socket    *url.URL
+	// keepsSecrets says that no file in the container shows them.
+	keepsSecrets bool
 }
 
 // ErrNotReady means that a container was started, and its browser did not come up.
@@ -115,6 +120,7 @@ func Await(ctx context.Context, sb *runner.Sandbox) (*Browser, error) {
 		}
 		switch {
 		case err == nil:
+			b.keepsSecrets = b.environmentIsClean(ctx)
 			return b, nil
 		case errors.Is(err, wire.ErrGone), errors.Is(err, wire.ErrLost):
 			return nil, err
@@ -125,6 +131,14 @@ func Await(ctx context.Context, sb *runner.Sandbox) (*Browser, error) {
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
+}
+
+// environmentIsClean is false for an image that takes its secrets as variables, as OpenClaw's does.
+func (b *Browser) environmentIsClean(ctx context.Context) bool {
+	first := remotefs.Open(b.conn, "/proc/1")
+	defer first.Close()
+	environ, err := fsbridge.ReadFile(ctx, first, "environ", 4<<20)
+	return err == nil && len(environ) > 0 && !bytes.Contains(environ, []byte(b.secrets.Token))
 }
 
 // Explain turns a failure to reach the browser into [ErrNotReady], with its last words, if that is
@@ -170,7 +184,7 @@ func (b *Browser) Serves(sb *runner.Sandbox) bool {
 func (b *Browser) Endpoint() drive.Endpoint {
 	address := *b.socket
 	address.Fragment = b.secrets.Token // never sent; one container cannot then pose as another
-	return drive.Endpoint{URL: address.String(), Transport: b.transport, Sandboxed: true}
+	return drive.Endpoint{URL: address.String(), Transport: b.transport, Sandboxed: true, Files: b.keepsSecrets}
 }
 
 func inside(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }

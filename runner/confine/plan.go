@@ -18,6 +18,7 @@ import (
 
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
+	"clawbridge/runner/confine/sockets"
 )
 
 // A Role says why a path is mounted.
@@ -126,6 +127,21 @@ func (p Plan) Find(role Role) (Mount, bool) {
 // WritesHost reports whether the sandbox can write any of the host's directories.
 func (p Plan) WritesHost() bool {
 	return slices.ContainsFunc(p, func(m Mount) bool { return !m.ReadOnly })
+}
+
+// ShutSockets is the entry for the guest's environment that keeps commands from the host's unix
+// sockets, but for those that are bound by their own name. In the sandbox's own directories, servers
+// that the guest did not start stay in reach.
+func (p Plan) ShutSockets(own ...string) string {
+	open := slices.DeleteFunc(slices.Clone(own), func(dir string) bool {
+		return slices.ContainsFunc(p, func(m Mount) bool { return Within(m.Target, dir) })
+	})
+	for _, m := range p {
+		if m.Role == RoleBind && !m.Dir {
+			open = append(open, m.Target)
+		}
+	}
+	return sockets.Except(open)
 }
 
 // with adds mount, in place of any other on its target.

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -30,14 +32,15 @@ type recipe struct {
 
 // prepare makes the recipe, and touches no container.
 func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*recipe, error) {
+	var imageLabels map[string]string
+	var imageErr, err error
 	if m.service != nil {
-		if err := m.service.Prepare(ctx, m.engine); err != nil {
+		if imageLabels, err = m.service.Prepare(ctx, m.engine); err != nil {
 			return nil, err
 		}
 	}
 	r := &recipe{host: host}
 	var arch, user string
-	var imageErr, err error
 	var asking sync.WaitGroup
 	asking.Go(func() {
 		if arch, imageErr = m.engine.CheckImage(ctx, m.spec.Docker.Image); imageErr == nil {
@@ -57,6 +60,13 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 	host.Mounts = r.volumes.mounts
 	if err := m.engine.Mount(host, m.spec, m.Plan, user); err != nil {
 		return nil, err
+	}
+	if m.couldLeaveSetID(user) {
+		options, err := noSetID()
+		if err != nil {
+			return nil, err
+		}
+		host.SecurityOpt = append(host.SecurityOpt, options...)
 	}
 	made := m.Stamp
 	if settings := m.spec.Docker; settings.SetupDigest != "" && settings.SetupCommand == "" {
@@ -80,22 +90,22 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 		},
 	}
 	if m.service != nil {
-		r.config.Entrypoint, r.config.Cmd, r.config.WorkingDir = nil, nil, ""
-		r.config.Env = append(r.config.Env, m.service.Env...)
+		m.configureService(r.config, imageLabels)
+		return r, nil
+	}
+	r.config.Env = append(r.config.Env, m.Plan.ShutSockets(slices.Sorted(maps.Keys(host.Tmpfs))...))
+	if m.spec.Docker.SetupCommand == "" { // or the link would wait unanswered for as long as that runs
+		r.config.Cmd = append(r.config.Cmd, runDir)
+		r.config.OpenStdin, r.config.StdinOnce = true, true
+		host.LogConfig.Type = "none" // the log would hold all that the link carries
 	}
 	return r, nil
 }
 
-// unpacked holds a guest's Raw by its hash, since unpacking takes as long as creating a container.
-var unpacked sync.Map
-
-// unpacking returns binary with its Raw already under way, while the engine creates the container.
-func unpacking(binary *guestbin.Binary) *guestbin.Binary {
-	early := *binary
-	raw, _ := unpacked.LoadOrStore(binary.Hash, sync.OnceValues(binary.Raw))
-	early.Raw = raw.(func() ([]byte, error))
-	go early.Raw() //nolint:errcheck // the next call gets the error
-	return &early
+// couldLeaveSetID reports whether a command could leave a program on the host that runs as root. A
+// writable root is for installing packages, which need those bits; and a user's own profile stands.
+func (m *machine) couldLeaveSetID(user string) bool {
+	return isRoot(user) && m.Plan.WritesHost() && m.spec.Docker.ReadOnlyRoot && m.spec.Docker.SeccompProfile == ""
 }
 
 // create makes and starts the container, or leaves nothing behind.
@@ -116,6 +126,9 @@ func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (
 		if err == nil {
 			return
 		}
+		if first := m.first.Swap(nil); first != nil {
+			first.Close()
+		}
 		cleanup := m.engine.removeNamed(steady, name)
 		if cleanup == nil {
 			cleanup = m.engine.removeVolumes(steady, r.volumes.fresh...)
@@ -132,20 +145,21 @@ func (m *machine) create(ctx context.Context, caller runner.Caller, r *recipe) (
 		caller.Notice("the Docker engine warns: " + fault.Printable(warning))
 	}
 	m.id, m.guest = created.ID, guestPath(r.binary)
-	owner, err := m.account(ctx, r.config.User)
-	if err != nil {
+	if err := m.install(ctx, r.config.User, r.binary, r.volumes.owned, m.secretsFile(r.config.Labels)); err != nil {
 		return err
 	}
-	if err := m.lendPrivateDir(owner); err != nil {
+	if r.config.OpenStdin {
+		streams, err := m.engine.attach(ctx, m.id)
+		if err != nil {
+			return fault.Unavailable.Errorf("entering container %s: %w", m.name, err)
+		}
+		m.first.Store(&streams)
+	}
+	if err := errors.Join(m.start(steady), context.Cause(ctx)); err != nil {
 		return err
 	}
-	if err := m.checkParity(ctx); err != nil {
-		return err
-	}
-	if err := m.install(ctx, r.binary, r.volumes.owned, owner); err != nil {
-		return err
-	}
-	if err := errors.Join(m.start(steady), context.Cause(ctx)); err != nil || name == m.name {
+	// Only now, since the engine need not mount a running container to look into it. No command has run.
+	if err := m.checkParity(ctx); err != nil || name == m.name {
 		return err
 	}
 	if err := m.setUp(ctx, caller); err != nil {

@@ -1,8 +1,8 @@
 // Package docker is the backend that runs a sandbox in a container of Docker or Podman.
 //
 // A container's root is read-only and its image may hold anything, so the guest is copied into a
-// volume before the container starts, and is its main process too. One exec then carries the stream
-// for every call. In bind mode the workspace is a host directory; otherwise it is a volume that the
+// volume before the container starts, and is its main process too. One stream then carries every
+// call: that process's stdio at first, and an exec after that. In bind mode the workspace is a host directory; otherwise it is a volume that the
 // daemon fills, which works with an engine on any machine and outlives the container.
 //
 // A [Service] is a second kind of container, made in the same way.
@@ -167,6 +167,9 @@ func (e *Engine) remove(ctx context.Context, id string) error {
 // Dial implements [runner.Machine]. A container that has stopped is for Open to start, which checks
 // its binds again.
 func (m *machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
+	if first := m.first.Swap(nil); first != nil {
+		return newExecStream(*first), nil
+	}
 	_, streams, err := m.engine.startExec(ctx, m.id, container.ExecOptions{
 		Cmd: []string{m.guest, "guest", "attach", runDir}, AttachStdin: true, WorkingDir: "/",
 	})

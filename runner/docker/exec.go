@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types"
@@ -12,6 +13,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/guest"
 )
 
 // startExec starts a command in a container, and returns its id and its streams. ctx bounds the
@@ -22,14 +24,28 @@ func (e *Engine) startExec(ctx context.Context, id string, options container.Exe
 	if err != nil {
 		return "", types.HijackedResponse{}, err
 	}
-	// Once it has dialled, the client waits for the engine's answer whatever its context says.
+	streams, err := hijack(ctx, func(ctx context.Context) (types.HijackedResponse, error) {
+		return e.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
+	})
+	return created.ID, streams, err
+}
+
+// attach returns the streams of the main process of a container that has not started.
+func (e *Engine) attach(ctx context.Context, id string) (types.HijackedResponse, error) {
+	return hijack(ctx, func(ctx context.Context) (types.HijackedResponse, error) {
+		return e.ContainerAttach(ctx, id, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
+	})
+}
+
+// hijack bounds request. Once it has dialled, the client waits for the engine's answer whatever its
+// context says.
+func hijack(ctx context.Context, request func(context.Context) (types.HijackedResponse, error)) (types.HijackedResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	spare := func() bool { return false }
 	defer func() { spare() }()
 	hook := func(conn net.Conn) { spare = context.AfterFunc(ctx, func() { conn.Close() }) }
-	streams, err := e.ContainerExecAttach(context.WithValue(ctx, dialHook{}, hook), created.ID, container.ExecAttachOptions{})
-	return created.ID, streams, err
+	return request(context.WithValue(ctx, dialHook{}, hook))
 }
 
 // run runs a command to its end, and returns its exit code.
@@ -69,16 +85,29 @@ type execStream struct {
 func newExecStream(streams types.HijackedResponse) *execStream {
 	stdout, into := io.Pipe()
 	go func() {
-		var stderr tail
+		var stderr guestStderr
 		n, err := stdcopy.StdCopy(into, &stderr, streams.Reader)
 		// The engine prints its own failure to start a command on stdout.
 		const oneMessage = 512
-		if len(stderr.data) > 0 || n < oneMessage && err == nil {
+		if errors.Is(err, errLinkEnded) {
+			err = nil
+		} else if len(stderr.data) > 0 || n < oneMessage && err == nil {
 			err = fault.WithFix(errors.New(strings.TrimSuffix("it ended in the container: "+stderr.line(), ": ")), guestFix)
 		}
 		into.CloseWithError(err)
 	}()
 	return &execStream{streams.Conn, stdout}
+}
+
+const errLinkEnded fault.Code = "link_ended"
+
+type guestStderr struct{ tail }
+
+func (g *guestStderr) Write(p []byte) (int, error) {
+	if slices.Contains(p, guest.LinkEnded) {
+		return 0, errLinkEnded
+	}
+	return g.tail.Write(p)
 }
 
 func (s *execStream) Read(p []byte) (int, error) { return s.stdout.Read(p) }

@@ -7,11 +7,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
+	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/guestbin"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -27,6 +30,8 @@ type machine struct {
 	name   string
 	id     string
 	guest  string // the path of this build's guest in it
+	// first holds the streams of a new container's main process for the first Dial, which saves an exec.
+	first atomic.Pointer[types.HijackedResponse]
 
 	service *Service // nil for a sandbox
 }
@@ -84,7 +89,7 @@ func (m *machine) look(host *container.HostConfig) (*confine.Survey, error) {
 	// SecurityOpt has the seccomp profile's text, where the settings have only its name.
 	stamped := []any{settings, host.SecurityOpt}
 	if m.service != nil {
-		stamped = append(stamped, m.service.Env)
+		stamped = append(stamped, m.service.Env, m.service.Secrets)
 	}
 	return confine.Look(m.spec, view, stamped)
 }
@@ -145,11 +150,13 @@ func (m *machine) resume(ctx context.Context, found *container.InspectResponse) 
 		return err
 	}
 	m.guest = guestPath(binary)
-	if found.Config.Labels[labelGuest] != binary.Hash {
-		if stat, err := m.engine.ContainerStatPath(ctx, m.id, m.guest); err != nil || stat.Size != binary.Size {
-			if err := m.install(ctx, binary, nil, account{}); err != nil {
-				return err
-			}
+	var secrets []byte
+	if !found.State.Running { // only a start deletes them
+		secrets = m.secretsFile(found.Config.Labels)
+	}
+	if secrets != nil || !m.hasGuest(ctx, found, binary) {
+		if err := m.install(ctx, found.Config.User, binary, nil, secrets); err != nil {
+			return err
 		}
 	}
 	switch {
@@ -162,6 +169,14 @@ func (m *machine) resume(ctx context.Context, found *container.InspectResponse) 
 		return err
 	}
 	return m.start(ctx)
+}
+
+func (m *machine) hasGuest(ctx context.Context, found *container.InspectResponse, binary *guestbin.Binary) bool {
+	if found.Config.Labels[labelGuest] == binary.Hash {
+		return true
+	}
+	stat, err := m.engine.ContainerStatPath(ctx, m.id, m.guest)
+	return err == nil && stat.Size == binary.Size
 }
 
 func (m *machine) start(ctx context.Context) error {

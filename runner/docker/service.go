@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -15,8 +16,34 @@ import (
 // is replaced as soon as its settings change. [Backend] finds and removes it.
 type Service struct {
 	Env []string
-	// Prepare runs before a container is made.
-	Prepare func(context.Context, *Engine) error
+	// Secrets are variables too. An image with [labelSecrets] gets them as the lines of a file, which
+	// it deletes, since any process in a container can read the environment of the first.
+	Secrets []string
+	// Prepare runs before a container is made, and returns its image's labels.
+	Prepare func(context.Context, *Engine) (map[string]string, error)
+}
+
+const (
+	labelSecrets = "clawbridge.secrets"
+	secretsPath  = runDir + "/secrets"
+)
+
+func (m *machine) configureService(config *container.Config, imageLabels map[string]string) {
+	config.Entrypoint, config.Cmd, config.WorkingDir = nil, nil, ""
+	config.Env = append(config.Env, m.service.Env...)
+	if config.Labels[labelSecrets] = imageLabels[labelSecrets]; m.secretsFile(config.Labels) != nil {
+		config.Env = append(config.Env, "CLAWBRIDGE_SECRETS="+secretsPath)
+	} else {
+		config.Env = append(config.Env, m.service.Secrets...)
+	}
+}
+
+// secretsFile is what a container with these labels needs at each start, or nil.
+func (m *machine) secretsFile(labels map[string]string) []byte {
+	if m.service == nil || labels[labelSecrets] != "file" {
+		return nil
+	}
+	return []byte(strings.Join(m.service.Secrets, "\n") + "\n")
 }
 
 // Open is as [Backend.Open].

@@ -73,7 +73,7 @@ func likelyCause(settings policy.Docker, output string) string {
 		causes = append(causes, `there is no network (set sandbox.docker.network to "bridge")`)
 	}
 	if says("permission denied", "not permitted", "are you root") {
-		if name, _, _ := strings.Cut(settings.User, ":"); name != "" && name != "0" && name != "root" {
+		if settings.User != "" && !isRoot(settings.User) {
 			causes = append(causes, "it does not run as root (omit sandbox.docker.user)")
 		}
 		if len(settings.CapDrop) > 0 {

@@ -46,6 +46,11 @@ func (m *machine) user(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%d:%d", owner.uid, owner.gid), nil
 }
 
+func isRoot(user string) bool {
+	name, _, _ := strings.Cut(user, ":")
+	return name == "0" || name == "root"
+}
+
 func ownerOf(name string) (account, error) {
 	info, err := os.Stat(name)
 	if err != nil {

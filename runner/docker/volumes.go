@@ -1,20 +1,14 @@
 package docker
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"path"
-	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
 	"clawbridge/internal/fault"
-	"clawbridge/internal/guestbin"
 	"clawbridge/runner/confine"
 )
 
@@ -50,6 +44,7 @@ func (m *machine) planVolumes(ctx context.Context, user string) (volumes, error)
 		options := &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelFormat: format, labelUser: user}}
 		v.mounts = append(v.mounts, mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, VolumeOptions: options})
 	}
+	add("", binDir)    // a mount point, which not even the container's root can replace
 	var names []string // the first speaks for all
 	switch {
 	case m.service != nil:
@@ -101,42 +96,4 @@ func (e *Engine) removeVolumes(ctx context.Context, names ...string) error {
 		}
 	}
 	return errors.Join(failures...)
-}
-
-func guestFor(arch string) (*guestbin.Binary, error) { return guestbin.For("linux", arch) }
-
-func guestPath(binary *guestbin.Binary) string { return binDir + "/" + binary.Hash }
-
-// install uploads the guest, and makes dirs for owner. The engine unpacks it, so this needs nothing
-// of the image.
-func (m *machine) install(ctx context.Context, binary *guestbin.Binary, dirs []string, owner account) error {
-	program, err := binary.Raw()
-	if err != nil {
-		return err
-	}
-	now := time.Now()
-	headers := []tar.Header{{Typeflag: tar.TypeDir, Name: "bin", Mode: 0o755, ModTime: now}}
-	for _, dir := range dirs {
-		header := tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, Uid: owner.uid, Gid: owner.gid, ModTime: now}
-		if dir == path.Base(runDir) {
-			header.Mode = 0o700
-		}
-		headers = append(headers, header)
-	}
-	headers = append(headers, tar.Header{Name: "bin/" + binary.Hash, Mode: 0o755, Size: binary.Size, ModTime: now})
-	var head bytes.Buffer
-	packer := tar.NewWriter(&head)
-	for _, header := range headers {
-		if err := packer.WriteHeader(&header); err != nil {
-			return err
-		}
-	}
-	// The program follows its header without being copied, and then zeros to end its block and the archive.
-	const block = 512
-	end := make([]byte, -len(program)&(block-1)+2*block)
-	archive := io.MultiReader(&head, bytes.NewReader(program), bytes.NewReader(end))
-	if err := m.engine.CopyToContainer(ctx, m.id, confine.Own, archive, container.CopyToContainerOptions{}); err != nil {
-		return fault.Unavailable.Errorf("copying the guest into container %s: %w", m.name, err)
-	}
-	return nil
 }

@@ -3,10 +3,13 @@
 package local
 
 import (
+	"maps"
 	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"clawbridge/runner/confine"
 )
 
 // The namespaces do the confining. The filter closes what they do not divide, and the kernel's
@@ -21,13 +24,6 @@ const (
 	archOffset   = 4
 	argsOffset   = 16
 )
-
-// A modeCall is a system call with a file mode, and the position of that mode. If it has open
-// flags, they come just before, and the mode counts only when they ask for a new file.
-type modeCall struct {
-	number, mode uint32
-	opens        bool
-}
 
 func installFilter(noSetID bool) error {
 	code := filter(noSetID)
@@ -57,15 +53,19 @@ func filter(noSetID bool) program {
 			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG),
 	)
 	if noSetID {
-		code = append(code, oneOf(absent, unix.SYS_OPENAT2)...) // its mode is behind a pointer
-		for _, call := range append(olderModeCalls(),
-			modeCall{unix.SYS_FCHMOD, 1, false}, modeCall{unix.SYS_FCHMODAT, 2, false}, modeCall{unix.SYS_FCHMODAT2, 2, false},
-			modeCall{unix.SYS_MKNODAT, 2, false}, modeCall{unix.SYS_OPENAT, 3, true}) {
+		code = append(code, oneOf(absent, unix.SYS_OPENAT2)...)
+		numbers := map[string]uint32{
+			"fchmod": unix.SYS_FCHMOD, "fchmodat": unix.SYS_FCHMODAT, "fchmodat2": unix.SYS_FCHMODAT2, "mknodat": unix.SYS_MKNODAT, "openat": unix.SYS_OPENAT,
+		}
+		maps.Copy(numbers, olderModeCalls())
+		for _, call := range confine.ModeCalls() {
 			var check program
-			if call.opens {
-				check = slices.Concat(argument(call.mode-1), unless(unix.BPF_JSET, unix.O_CREAT|unix.O_TMPFILE&^unix.O_DIRECTORY, allow))
+			if call.Opens {
+				check = slices.Concat(argument(call.Mode-1), unless(unix.BPF_JSET, confine.Creating, allow))
 			}
-			code = append(code, when(unix.BPF_JEQ, call.number, check, argument(call.mode), when(unix.BPF_JSET, unix.S_ISUID|unix.S_ISGID, denied), allow)...)
+			if number, exists := numbers[call.Name]; exists {
+				code = append(code, when(unix.BPF_JEQ, number, check, argument(call.Mode), when(unix.BPF_JSET, confine.SetID, denied), allow)...)
+			}
 		}
 	}
 	return append(code, allow...)

@@ -5,6 +5,6 @@ import "golang.org/x/sys/unix"
 const auditArch = unix.AUDIT_ARCH_X86_64
 
 // olderModeCalls are those that newer instruction sets lack.
-func olderModeCalls() []modeCall {
-	return []modeCall{{unix.SYS_CHMOD, 1, false}, {unix.SYS_CREAT, 1, false}, {unix.SYS_MKNOD, 1, false}, {unix.SYS_OPEN, 2, true}}
+func olderModeCalls() map[string]uint32 {
+	return map[string]uint32{"chmod": unix.SYS_CHMOD, "creat": unix.SYS_CREAT, "mknod": unix.SYS_MKNOD, "open": unix.SYS_OPEN}
 }

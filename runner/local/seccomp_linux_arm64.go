@@ -4,4 +4,4 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
-func olderModeCalls() []modeCall { return nil }
+func olderModeCalls() map[string]uint32 { return nil }

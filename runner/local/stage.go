@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/loopback"
 	"clawbridge/internal/wire"
 )
 
@@ -63,7 +64,7 @@ func isolate() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("mounting in a user namespace: %w", err)
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := loopback.Raise(); err != nil {
 		return fmt.Errorf("bringing up loopback: %w", err)
 	}
 	if err := errors.Join(unix.Sethostname([]byte(hostname)), unix.Setdomainname([]byte("(none)"))); err != nil {
@@ -72,20 +73,6 @@ func isolate() error {
 	// In a nested user namespace a command would have capabilities again. The limit is this
 	// namespace's own.
 	return os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0)
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
 // dropPrivileges leaves this thread with no capability, and no way to gain one.

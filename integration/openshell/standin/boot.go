@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clawbridge/integration/openshell"
+	"clawbridge/internal/loopback"
 )
 
 // A launch is all that the parts of a sandbox need to know. It travels in a variable.
@@ -101,7 +102,7 @@ func (c *cli) boot(r *record) error {
 
 // init builds the file system, and then reaps until the supervisor ends.
 func (l launch) init() error {
-	if err := errors.Join(l.buildRoot(), raiseLoopback()); err != nil {
+	if err := errors.Join(l.buildRoot(), loopback.Raise()); err != nil {
 		return err
 	}
 	cmd := l.stage("supervisor", nil)
@@ -144,18 +145,4 @@ func (l launch) buildRoot() error {
 		return err
 	}
 	return errors.Join(unix.Chroot("root"), os.Chdir("/sandbox"))
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }

@@ -237,7 +237,7 @@ func leavesFilesAlone(u user) {
 	if err := os.WriteFile(file, []byte("private"), 0o600); err != nil {
 		u.Fatal(err)
 	}
-	owner := user{u.T, &drive.Driver{}, drive.Endpoint{URL: u.endpoint.URL, Sandboxed: true}, "file://"}
+	owner := user{u.T, &drive.Driver{}, drive.Endpoint{URL: u.endpoint.URL, Sandboxed: true, Files: true}, "file://"}
 	defer owner.driver.Close()
 	id := owner.open(file).Details.TargetID
 	owner.do(drive.Request{Action: "snapshot"}, "text: private")

@@ -24,9 +24,10 @@ type Endpoint struct {
 	URL string
 	// Transport reaches it; nil is a direct connection from this machine.
 	Transport http.RoundTripper
-	// Sandboxed means that the browser is the agent's own: it may show its files, and no tab in it
-	// is somebody else's work.
+	// Sandboxed means that the browser is the agent's own: no tab in it is somebody else's work.
 	Sandboxed bool
+	// Files means that it may show the files of its machine.
+	Files bool
 }
 
 // Outside returns the endpoint of a request for target host or custom, if spec allows it. For the
@@ -165,10 +166,14 @@ func withoutAddress(err error) error {
 	return err
 }
 
-// checkPage keeps a browser's own pages, and the files of any but the sandbox's, from being opened.
+// checkPage keeps a browser's own pages from being opened, and its files unless they may be.
 func (e Endpoint) checkPage(text string) error {
-	if isWebPage(text) || e.Sandboxed && strings.HasPrefix(strings.ToLower(text), "file:") {
+	switch isFile := strings.HasPrefix(strings.ToLower(text), "file:"); {
+	case isWebPage(text), isFile && e.Files:
 		return nil
+	case isFile && e.Sandboxed:
+		return fault.WithFix(fault.Denied.Errorf("this browser's image shows its token and password among its files"),
+			"run `openclaw sandbox build browser`, and then `openclaw browser stop`")
 	}
 	return fault.WithFix(tools.ErrInvalidArgs.Errorf("cannot open %.200q", text),
 		"a url starts with http://, https:// or data:, or in the sandbox's browser with file://")

@@ -28,6 +28,12 @@ if [[ ! $renderers =~ ^[0-9]+$ ]]; then
 	echo "OPENCLAW_BROWSER_RENDERER_PROCESS_LIMIT must be a number" >&2
 	exit 1
 fi
+# A page can read any process's environment through file:///proc, so Clawbridge brings the secrets in a
+# file, which is gone before Chromium starts.
+if [ -n "${CLAWBRIDGE_SECRETS-}" ]; then
+	while read -r secret; do declare -- "$secret"; done <"$CLAWBRIDGE_SECRETS"
+	rm "$CLAWBRIDGE_SECRETS"
+fi
 token=$(setting CDP_AUTH_TOKEN '')
 password=$(setting NOVNC_PASSWORD '')
 unset OPENCLAW_BROWSER_CDP_AUTH_TOKEN OPENCLAW_BROWSER_NOVNC_PASSWORD

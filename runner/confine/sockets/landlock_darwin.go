@@ -1,0 +1,8 @@
+package sockets
+
+import "errors"
+
+// Supported reports whether the kernel can shut sockets.
+func Supported() bool { return false }
+
+func restrict([]string) error { return errors.ErrUnsupported }

@@ -1,0 +1,41 @@
+package docker
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/moby/profiles/seccomp"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"clawbridge/runner/confine"
+)
+
+// noSetID returns the security options for Docker's default seccomp profile, less every way to mark a
+// file setuid or setgid. The engine must apply it: a command could get around a filter of the guest's
+// through the container's init.
+func noSetID() ([]string, error) {
+	profile := seccomp.DefaultProfile()
+	replace := func(name string, rules ...specs.LinuxSyscall) {
+		for _, rule := range profile.Syscalls {
+			rule.Names = slices.DeleteFunc(rule.Names, func(other string) bool { return other == name })
+		}
+		for _, rule := range rules {
+			rule.Names = []string{name}
+			profile.Syscalls = append(profile.Syscalls, &seccomp.Syscall{LinuxSyscall: rule})
+		}
+	}
+	without := func(position uint32, bits uint64) specs.LinuxSyscall {
+		return specs.LinuxSyscall{Action: specs.ActAllow, Args: []specs.LinuxSeccompArg{{Index: uint(position), Op: specs.OpMaskedEqual, Value: bits}}}
+	}
+	for _, call := range confine.ModeCalls() {
+		rules := []specs.LinuxSyscall{without(call.Mode, confine.SetID)}
+		if call.Opens {
+			rules = append(rules, without(call.Mode-1, confine.Creating))
+		}
+		replace(call.Name, rules...)
+	}
+	replace("openat2", specs.LinuxSyscall{Action: specs.ActErrno, ErrnoRet: new(uint(unix.ENOSYS))})
+	text, err := json.Marshal(profile)
+	return []string{"seccomp=" + string(text)}, err
+}
