@@ -29,7 +29,9 @@ func BenchmarkCommands(b *testing.B) {
 		harness.Survey(b, "reports", 5, command("version"), command("daemon status"), command("sandbox explain"),
 			command("sandbox list"), command("sandbox prune"), command("doctor"))
 
-		var report struct{ Sandbox struct{ WorkspaceMode string } }
+		var report struct {
+			Sandbox struct{ WorkspaceMode string }
+		}
 		e.MustJSON(&report, "sandbox", "explain", "--json")
 		changeHere := func(turn int) { e.Write("here.txt", fmt.Sprint(turn)) }
 		changeThere := func(turn int) { e.Sh(fmt.Sprint("echo ", turn, " > there.txt")) }

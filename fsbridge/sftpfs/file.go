@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"syscall"
 
 	"github.com/pkg/sftp"
@@ -54,7 +55,7 @@ func (t *tree) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFla
 	if err != nil {
 		return nil, failed("open", p, err)
 	}
-	return &file{Trees: t.Trees, handle: handle, name: p, place: t.places.add(at.path), dir: path.Dir(at.path), flags: flags}, nil
+	return &file{Trees: t.Trees, handle: handle, name: p, place: t.places.add(at.path), dir: path.Dir(at.path), flags: flags, sizeHint: at.info.Size}, nil
 }
 
 func systemFlags(flags fsbridge.OpenFlags) int {
@@ -81,14 +82,18 @@ type file struct {
 	place  *place
 	dir    string
 	flags  fsbridge.OpenFlags
+	// sizeHint is where the file ended when it was opened.
+	sizeHint int64
 }
 
-// inChunks calls do for each chunk of size bytes, several at once, until one fails.
-func inChunks(ctx context.Context, size, atOnce int, do func(start, end int) error) error {
+// inChunks calls do for each chunk, several at once, until one fails.
+func inChunks(ctx context.Context, chunks [][]byte, atOnce int, do func(i int, start int64) error) error {
 	group, stopped := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)
-	for start := 0; start < size && stopped.Err() == nil; start += chunkBytes {
-		group.Go(func() error { return do(start, min(start+chunkBytes, size)) })
+	for i, next := 0, int64(0); i < len(chunks) && stopped.Err() == nil; i++ {
+		start := next
+		group.Go(func() error { return do(i, start) })
+		next += int64(len(chunks[i]))
 	}
 	if err := group.Wait(); err != nil {
 		return err
@@ -105,9 +110,12 @@ func (f *file) ReadAt(ctx context.Context, buf []byte, offset int64) (int, error
 	case f.flags&fsbridge.Read == 0 && f.flags&fsbridge.Write != 0:
 		return 0, failed("read", f.name, syscall.EBADF)
 	}
-	counts := make([]int, (len(buf)+chunkBytes-1)/chunkBytes)
-	err := inChunks(ctx, len(buf), maxInFlight, func(start, end int) (err error) {
-		counts[start/chunkBytes], err = f.handle.ReadAt(buf[start:end], offset+int64(start))
+	// A chunk that starts at the end finds it in the same round trip as the last bytes.
+	end := min(max(f.sizeHint-offset, 0), int64(len(buf)))
+	chunks := slices.AppendSeq(slices.Collect(slices.Chunk(buf[:end], chunkBytes)), slices.Chunk(buf[end:], chunkBytes))
+	counts := make([]int, len(chunks))
+	err := inChunks(ctx, chunks, maxInFlight, func(i int, start int64) (err error) {
+		counts[i], err = f.handle.ReadAt(chunks[i], offset+start)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -117,8 +125,8 @@ func (f *file) ReadAt(ctx context.Context, buf []byte, offset int64) (int, error
 		return 0, failed("read", f.name, err)
 	}
 	total := 0
-	for _, n := range counts {
-		if total += n; n < chunkBytes {
+	for i, n := range counts {
+		if total += n; n < len(chunks[i]) {
 			break
 		}
 	}
@@ -143,8 +151,9 @@ func (f *file) WriteAt(ctx context.Context, data []byte, offset int64) error {
 	case offset < 0:
 		return failed("write", f.name, syscall.EINVAL)
 	}
-	return failed("write", f.name, f.whyNotWritten(f.dir, inChunks(ctx, len(data), atOnce, func(start, end int) error {
-		_, err := f.handle.WriteAt(data[start:end], offset+int64(start))
+	chunks := slices.Collect(slices.Chunk(data, chunkBytes))
+	return failed("write", f.name, f.whyNotWritten(f.dir, inChunks(ctx, chunks, atOnce, func(i int, start int64) error {
+		_, err := f.handle.WriteAt(chunks[i], offset+start)
 		return err
 	})))
 }

@@ -61,7 +61,7 @@ func (t *Trees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
 	if err == nil && !path.IsAbs(dir) {
 		err = syscall.EINVAL
 	}
-	if err == nil {
+	if err == nil && dir != "/" {
 		var info fs.FileInfo
 		if info, err = t.client.Stat(dir); err == nil && !info.IsDir() {
 			err = syscall.ENOTDIR

@@ -30,6 +30,7 @@ type changeSet struct {
 	changes []*change
 	byPath  map[fsbridge.Path]*change
 	spent   int64
+	fetched map[fsbridge.Path]string // contents, read ahead of their use
 }
 
 // A change is one real path in a draft.
@@ -58,7 +59,7 @@ func (s *Session) change(ctx context.Context, workspaceOnly bool, plan func(*cha
 	defer f.Close()
 	for range attempts {
 		set := &changeSet{files: f, byPath: map[fsbridge.Path]*change{}}
-		f.pending = set.deletes
+		f.pending, f.foreseen = set.deletes, nil
 		if err = plan(set); err == nil {
 			// A caller that goes away now must not leave half of the change behind.
 			err = commit(context.WithoutCancel(ctx), f.FS, s.settings.Umask, set.changes)
@@ -123,6 +124,10 @@ func checkLines(what, text string) error {
 func (s *changeSet) load(ctx context.Context, c *change) error {
 	if err := s.spend(c, c.info.Size); err != nil {
 		return err
+	}
+	if content, ok := s.fetched[c.real]; ok {
+		c.old = &content
+		return nil
 	}
 	data, err := fsbridge.ReadFile(ctx, s, c.real, MaxEditBytes)
 	c.old = new(string(data))

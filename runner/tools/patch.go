@@ -44,6 +44,7 @@ func (s *Session) ApplyPatch(ctx context.Context, args PatchArgs) (Result, error
 	var p patching
 	err = s.change(ctx, s.settings.PatchWorkspaceOnly, func(set *changeSet) error {
 		p = patching{changeSet: set, added: []string{}, modified: []string{}, deleted: []string{}}
+		set.foresee(ctx, operations)
 		for _, operation := range operations {
 			if err := p.draft(ctx, operation); err != nil {
 				return err

@@ -27,6 +27,8 @@ type files struct {
 	mounts        []realMount // the workspace first
 	// pending, if set, names the paths that no longer are what the disk says.
 	pending func(fsbridge.Path) bool
+	// foreseen holds what has been looked up ahead of its use.
+	foreseen map[fsbridge.Path]*fsbridge.Info
 }
 
 type realMount struct {
@@ -244,6 +246,9 @@ func (f *files) walk(ctx context.Context, at fsbridge.Path, rest string, last la
 func (f *files) look(ctx context.Context, p fsbridge.Path) (*fsbridge.Info, error) {
 	if f.pending != nil && f.pending(p) {
 		return nil, syscall.ENOENT
+	}
+	if info := f.foreseen[p]; info != nil {
+		return info, nil
 	}
 	info, err := f.Stat(ctx, p)
 	if err != nil {

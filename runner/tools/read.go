@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -24,6 +25,8 @@ const (
 	// maxCountedBytes is the largest file that is read to its end only to count its lines.
 	maxCountedBytes = 4 << 20
 	noticeBytes     = 160
+	// readAheadBytes is large for plain mode, where each read takes a round trip.
+	readAheadBytes = 512 << 10
 )
 
 // ReadArgs are the parameters of read.
@@ -97,17 +100,18 @@ func readFile(ctx context.Context, f *files, p place, args ReadArgs) (Result, er
 		return Result{}, err
 	}
 	defer file.Close()
-	var head [imageHeadBytes]byte
-	n, err := file.ReadAt(ctx, head[:], 0)
+	// The spare bytes meet a small file's end in its first read.
+	content := bufio.NewReaderSize(fsbridge.NewReader(ctx, file, 0), int(min(p.info.Size, readAheadBytes))+imageHeadBytes)
+	head, err := content.Peek(imageHeadBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Result{}, err
 	}
-	if isImage(string(head[:n])) {
+	if isImage(string(head)) {
 		image, err := fsbridge.ReadFile(ctx, f, p.real, MaxImageBytes)
 		return Result{Image: image, Read: &ReadDetails{Kind: "image"}}, err
 	}
 
-	text := transform.NewReader(fsbridge.NewReader(ctx, file, 0), unicode.BOMOverride(transform.Nop))
+	text := transform.NewReader(content, unicode.BOMOverride(transform.Nop))
 	found, err := page.Read(text, page.Request{
 		From:     page.Position{Line: valueOr(args.Offset, 1) - 1, Cursor: args.Cursor},
 		MaxLines: min(valueOr(args.Limit, PageLines), PageLines),
