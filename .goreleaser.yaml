@@ -18,7 +18,7 @@ archives:
     files:
       - README*
       - CHANGELOG.md
-      - docs/*.md
+      - docs/*
       - {src: bin/package/completions/*, dst: completions, strip_parent: true}
       - {src: bin/package/man/*, dst: man/man1, strip_parent: true}
 
@@ -37,7 +37,7 @@ nfpms:
       - {src: bin/package/completions/clawbridge.zsh, dst: /usr/share/zsh/vendor-completions/_clawbridge}
       - {src: bin/package/completions/clawbridge.fish, dst: /usr/share/fish/vendor_completions.d/clawbridge.fish}
       - {src: bin/package/man/*, dst: /usr/share/man/man1/}
-      - {src: docs/*.md, dst: /usr/share/doc/clawbridge/}
+      - {src: docs/*, dst: /usr/share/doc/clawbridge/}
       - {src: CHANGELOG.md, dst: /usr/share/doc/clawbridge/CHANGELOG.md}
     scripts:
       postinstall: scripts/deb/postinst

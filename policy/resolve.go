@@ -22,6 +22,7 @@ type Options struct {
 	SSH           string
 	WorkspaceMode string
 	Elevated      bool     // the result is that of [Spec.ForExec] for an elevated command
+	NoWorkspace   bool     // the command starts no sandbox, so a workspace that none may have is no error
 	Gateway       *Gateway // set when OpenClaw calls through our plugin
 
 	Environ []string

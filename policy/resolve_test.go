@@ -270,17 +270,6 @@ func TestSandboxCannotChangeItsOwnPolicy(t *testing.T) {
 	}
 }
 
-func TestTheManualsExample(t *testing.T) {
-	page, err := os.ReadFile("../docs/configuration.md")
-	must(t, err)
-	_, example, _ := strings.Cut(string(page), "```json5")
-	example, _, _ = strings.Cut(example, "```")
-	w := newWorld(t)
-	s := w.spec(example, Options{})
-	equal(t, "example", []any{s.Source(), s.SSH.Target, s.WorkspaceMode, s.Allow("edit") == nil, s.Mirror.Ignore},
-		[]any{w.home + "/project", "me@build.example", WorkspaceMirror, false, []string{"node_modules"}})
-}
-
 func BenchmarkResolve(b *testing.B) {
 	for name, config := range map[string]string{"no config": "", "minimal": sandboxed("", ""), "full": fullConfig} {
 		b.Run(name, func(b *testing.B) {

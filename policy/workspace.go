@@ -13,7 +13,7 @@ import (
 // expose credentials or the system.
 func (r *resolver) checkWorkspace() error {
 	s := r.spec
-	if !s.Sandboxed {
+	if !s.Sandboxed || r.opts.NoWorkspace {
 		return nil
 	}
 	source := realPath(s.Source())
@@ -46,6 +46,9 @@ func (s *Spec) exposedBy(dir string) string {
 		}) {
 			return "the system"
 		}
+	}
+	if slices.Contains(bothForms(s.Guard.Homes), dir) {
+		return "credentials, as it is a home directory"
 	}
 	for _, private := range bothForms(s.Guard.credentials()) {
 		if withinFolded(dir, private) || withinFolded(private, dir) {

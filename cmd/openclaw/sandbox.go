@@ -31,6 +31,7 @@ func listCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the sandboxes", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.options.NoWorkspace = true
 			client, spec, err := a.connectAbout(cmd.Context(), browsers)
 			if err != nil {
 				return err
@@ -57,7 +58,7 @@ func (a *app) printSandboxes(sandboxes []daemon.Listed) error {
 		fmt.Println("no sandboxes")
 		return nil
 	}
-	rows := [][]string{{"NAME", "STATUS", "IMAGE", "BACKEND", "AGE", "IDLE", "SESSION"}}
+	rows := [][]string{{"NAME", "STATUS", "IMAGE", "BACKEND", "AGE", "IDLE", "WORKSPACE", "SESSION"}}
 	for _, sb := range sandboxes {
 		status := "stopped"
 		if sb.Running {
@@ -66,7 +67,7 @@ func (a *app) printSandboxes(sandboxes []daemon.Listed) error {
 			status = "unknown"
 			a.Notice(sb.Name + ": " + sb.Problem)
 		}
-		rows = append(rows, []string{sb.Name, status, sb.Label, sb.Backend, since(sb.CreatedAtMs), since(sb.LastUsedAtMs), sb.ScopeKey})
+		rows = append(rows, []string{sb.Name, status, sb.Label, sb.Backend, since(sb.CreatedAtMs), since(sb.LastUsedAtMs), sb.WorkspaceDir, sb.ScopeKey})
 	}
 	err := printTable(rows)
 	fmt.Printf("total: %d\n", len(sandboxes))
@@ -84,6 +85,7 @@ func recreateCommand(a *app) *cobra.Command {
 			if all && (a.options.Agent != "" || a.options.Session != "") {
 				return usageError(cmd, errors.New("--all goes with neither --agent nor --session"))
 			}
+			a.options.NoWorkspace = all
 			return a.recreate(cmd.Context(), all, force, browsers)
 		},
 	}
@@ -151,6 +153,7 @@ func pruneCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "prune", Short: "Remove idle and old sandboxes, unless they are busy or hold the only copy of work", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			a.options.NoWorkspace = true
 			due, err := call(cmd.Context(), a, daemon.Prune, wire.None{})
 			switch {
 			case err != nil:

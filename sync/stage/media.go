@@ -32,7 +32,7 @@ func FindMedia(names []string, maxBytes int64) ([]MediaFile, error) {
 		info, err := os.Stat(name)
 		switch {
 		case err != nil:
-			return nil, fmt.Errorf("cannot add %s: %w", name, errors.Unwrap(err))
+			return nil, fault.WithFix(fmt.Errorf("cannot add %s: %w", name, errors.Unwrap(err)), "name a file on this machine")
 		case !info.Mode().IsRegular():
 			return nil, fault.WithFix(fmt.Errorf("cannot add %s: it is not a regular file", name), "name the files in a directory, or save a pipe's data to a file")
 		case info.Size() > maxBytes:
