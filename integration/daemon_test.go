@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"clawbridge/integration/harness"
+	"clawbridge/integration/sshd"
 )
 
 func TestRacingCallsShareOneDaemonThatLeavesWhenIdle(t *testing.T) {
@@ -126,6 +127,29 @@ func TestAKilledDaemonOrGuestFailsTheCallAndLeavesNothingStuck(t *testing.T) {
 	e.Fails(125, []string{"lost the connection to the sandbox", "fix:"}, "run", "--", "sh", "-c", "kill $PPID; exec sleep 600")
 	if got := e.Sh("cat runs"); got != "run\nrun" {
 		t.Errorf("the two commands ran as %q", got)
+	}
+}
+
+func TestAKilledGuestsJobsEndWithNoCallAndAreReportedLost(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	kept := e.Sh("sleep 600 >/dev/null 2>&1 & echo $!")
+	var job struct{ Details struct{ SessionID string } }
+	e.MustJSON(&job, "run", "exec", `{"command": "setsid sleep 601 & sleep 602", "background": true}`)
+	sleepers := func() (count int) {
+		for _, pid := range sshd.Processes(e.Server.Dir) {
+			if argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.HasPrefix(string(argv), "sleep") {
+				count++
+			}
+		}
+		return count
+	}
+	harness.Eventually(t, "the job has its children", func() bool { return sleepers() == 3 })
+	e.Check(syscall.Kill(e.GuestPID(), syscall.SIGKILL))
+	harness.Eventually(t, "the job's processes have ended", func() bool { return sleepers() == 1 })
+	toolSays(e, "the job was lost", "process", toolArgs{"action": "poll", "sessionId": job.Details.SessionID})
+	if living(e, kept) != "1" {
+		t.Error("a child that had outlived its command was killed too")
 	}
 }
 

@@ -258,14 +258,22 @@ func TestToolsKillACommandWhoseCallerDies(t *testing.T) {
 	toolSays(e, "No running or recent sessions", "process", toolArgs{"action": "list"})
 }
 
-func TestRecreateEndsTheJobsOfAnSSHSandbox(t *testing.T) {
+func TestRecreateEndsTheProcessesOfAnSSHSandbox(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH)
 	var started struct{ Details struct{ PID int } }
 	e.MustJSON(&started, "run", "exec", `{"command": "exec sleep 600", "background": true}`)
+	const background = "setsid env -i sleep 600 >/dev/null 2>&1 & echo $!"
+	e.SetSandbox("scope", "session")
+	neighbour := strings.TrimSpace(e.Must("run", "--session", "other", "--", "sh", "-c", background))
+	e.SetSandbox("scope", "agent")
+	child := e.Sh(background)
 	e.Must("sandbox", "recreate", "--force")
-	if living(e, fmt.Sprint(started.Details.PID)) != "0" {
-		t.Error("the job has outlived its sandbox")
+	if living(e, fmt.Sprint(started.Details.PID)) != "0" || living(e, child) != "0" {
+		t.Error("the job, or a command's child, has outlived its sandbox")
+	}
+	if living(e, neighbour) != "1" {
+		t.Error("another sandbox has lost a process")
 	}
 	toolSays(e, "No running or recent sessions", "process", toolArgs{"action": "list"})
 }

@@ -215,16 +215,22 @@ type usage map[string]int
 // fault, so a leak of one for each fault soon passes it.
 const leeway = 4
 
+func descriptors(pid int) (targets []string) {
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for _, link := range open {
+		target, _ := os.Readlink(link)
+		targets = append(targets, target)
+	}
+	slices.Sort(targets)
+	return targets
+}
+
 func (r *round) usage() usage {
 	var status daemon.Status
 	r.MustJSON(&status, "daemon", "status", "--json")
-	descriptors := func(pid int) int {
-		open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-		return len(open)
-	}
 	return usage{
-		"goroutines in the daemon": status.Goroutines, "descriptors in the daemon": descriptors(status.PID),
-		"goroutines in the guest": status.GuestGoroutines, "descriptors in the guest": descriptors(r.guest()),
+		"goroutines in the daemon": status.Goroutines, "descriptors in the daemon": len(descriptors(status.PID)),
+		"goroutines in the guest": status.GuestGoroutines, "descriptors in the guest": len(descriptors(r.guest())),
 	}
 }
 
@@ -250,7 +256,8 @@ func (r *round) processes() (roles []string) {
 
 func (r *round) checkLeaks() {
 	r.soon(ruleLeaks, func() string {
-		if roles := r.processes(); !slices.Equal(roles, []string{"attach", "daemon-main", "resident"}) {
+		if roles := r.processes(); !slices.Equal(roles, []string{"attach", "daemon-main", "resident"}) &&
+			!slices.Equal(roles, []string{"daemon-main", "resident"}) { // a container's first link needs no attach
 			return fmt.Sprintf("the processes are %q", roles)
 		}
 		if mounts := strings.Count(r.ReadFile("/proc/self/mounts"), " "+r.mountPoint+" "); mounts != 1 {
@@ -258,7 +265,8 @@ func (r *round) checkLeaks() {
 		}
 		for what, count := range r.usage() {
 			if count > r.usual[what]+leeway || count == 0 {
-				return fmt.Sprintf("%d %s, and %d before the first fault", count, what, r.usual[what])
+				return fmt.Sprintf("%d %s, and %d before the first fault\ndaemon: %q\nguest: %q",
+					count, what, r.usual[what], descriptors(r.daemon()), descriptors(r.guest()))
 			}
 		}
 		return ""

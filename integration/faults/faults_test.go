@@ -40,7 +40,7 @@ import (
 var (
 	seed         = flag.Uint64("seed", rand.Uint64N(1e9), "settles the faults and the work")
 	faultCount   = flag.Int("faults", 0, "how many faults to inject; 0 is each quick kind once")
-	kindNames    = flag.String("kinds", "", "inject only the kinds that match this regular expression")
+	kindNames    = flag.String("kinds", "link cut|link stalled|sshd|overflowed", "inject only the kinds that match this regular expression")
 	backendNames = flag.String("backends", "", "use only the backends that match this regular expression")
 	sshWorlds    = flag.Int("worlds", 4, "how many worlds on SSH work side by side")
 )

@@ -34,14 +34,14 @@ func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error
 		return tools.Result{}, err
 	}
 	settings := places(sb)
-	settings.Session, settings.JobSuffix = sb.Spec.SessionKey, args.JobSuffix
+	settings.Session, settings.JobSuffix, settings.SpoolDir = sb.Spec.SessionKey, args.JobSuffix, sb.Layout.State
 	switch call := args.Call; {
 	case call.Exec != nil:
 		if settings.Command, err = c.command(ctx, sb); err != nil {
 			return tools.Result{}, err
 		}
 		settings.Command.Argv, settings.Command.Timeout = shell(sb.Spec, settings.Command), sb.Spec.Exec.Timeout
-		settings.SpoolDir, settings.Keep = sb.Layout.State, sb.Spec.Exec.Cleanup
+		settings.Keep = sb.Spec.Exec.Cleanup
 		if sb.Spec.Allow("process") == nil {
 			settings.Yield = sb.Spec.Exec.Yield
 		}
@@ -132,7 +132,7 @@ func variable(environ []string, name string) string {
 }
 
 func inspectJobs(ctx context.Context, _ *call, sb *runner.Sandbox) (Standing, error) {
-	running, err := tools.Remote{Conn: sb.Conn}.Running(ctx, sb.Layout.Workspace)
+	running, err := tools.Remote{Conn: sb.Conn}.Running(ctx, sb.Layout.Workspace, sb.Layout.State)
 	if err != nil || running == 0 {
 		return Standing{}, err
 	}
@@ -147,5 +147,5 @@ func releaseJobs(ctx context.Context, c *call, sb *runner.Sandbox) error {
 	if err := sb.Connect(ctx, c); err != nil {
 		return err
 	}
-	return tools.Remote{Conn: sb.Conn}.ClearJobs(ctx, sb.Layout.Workspace)
+	return tools.Remote{Conn: sb.Conn}.ClearJobs(ctx, sb.Layout.Workspace, sb.Layout.State)
 }

@@ -30,15 +30,29 @@ func attach(dir string) error {
 		if err != nil {
 			return err
 		}
-		taken := handOver(conn, os.Stdin, os.Stdout) == nil
-		if taken {
-			_, _ = io.Copy(io.Discard, conn)
+		if handOver(conn, os.Stdin, os.Stdout) != nil {
+			conn.Close()
+			continue
 		}
-		if conn.Close(); taken {
-			return nil
+		farewell, _ := io.Copy(io.Discard, conn)
+		if conn.Close(); farewell == 0 {
+			startSuccessor(base)
 		}
+		return nil
 	}
 	return fmt.Errorf("the resident guest does not stay up: %s", resident.LastWords(base))
+}
+
+// startSuccessor has a killed resident's will carried out now, since the next call may be days away.
+func startSuccessor(base string) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	for resident.Running(base) && ctx.Err() == nil { // a dying process closes its files one by one
+		time.Sleep(2 * time.Millisecond)
+	}
+	if conn, err := resident.Connect(ctx, base, Command, "resident"); err == nil {
+		conn.Close()
+	}
 }
 
 // handOver returns once the resident holds the two files.
@@ -58,9 +72,9 @@ func takeOver(conn *net.UnixConn) (io.ReadWriteCloser, error) {
 		return nil, err
 	}
 	link := &handedLink{conn: conn, in: pollable(fds[0]), out: pollable(fds[1])}
+	_, _ = conn.Write([]byte{0})
 	go func() {
 		// Once the attaching process is gone, so is its channel.
-		_, _ = conn.Write([]byte{0})
 		_, _ = io.Copy(io.Discard, conn)
 		link.Close()
 	}()
@@ -95,4 +109,8 @@ type handedLink struct {
 
 func (l *handedLink) Read(p []byte) (int, error)  { return l.in.Read(p) }
 func (l *handedLink) Write(p []byte) (int, error) { return l.out.Write(p) }
-func (l *handedLink) Close() error                { return errors.Join(l.in.Close(), l.out.Close(), l.conn.Close()) }
+
+func (l *handedLink) Close() error {
+	_, _ = l.conn.Write([]byte{0}) // which a killed resident does not
+	return errors.Join(l.in.Close(), l.out.Close(), l.conn.Close())
+}

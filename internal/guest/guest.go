@@ -16,9 +16,11 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/order"
+	"clawbridge/internal/will"
 	"clawbridge/internal/wire"
 	"clawbridge/runner/forward"
 	"clawbridge/runner/process"
+	"clawbridge/runner/tools"
 )
 
 // A System is the machine that services work on, and what they share.
@@ -30,13 +32,14 @@ type System struct {
 	Ports   forward.Ports
 	Feeds   *order.Feeds
 
-	holds *atomic.Int64
+	guest *Guest
+	will  *will.Will // nil unless the guest resides on the machine, and so can see its processes
 }
 
 // Hold keeps the guest from leaving for idleness until release is called, once.
 func (sys System) Hold() (release func()) {
-	sys.holds.Add(1)
-	return func() { sys.holds.Add(-1) }
+	sys.guest.holds.Add(1)
+	return func() { sys.guest.holds.Add(-1) }
 }
 
 // Ping is a round trip and nothing else.
@@ -52,6 +55,8 @@ var services = []func(*wire.Router, System){
 	},
 	func(r *wire.Router, sys System) { process.Handle(r, sys.Starter, sys.Feeds) },
 	func(r *wire.Router, sys System) { forward.Serve(r, sys.Ports) },
+	func(r *wire.Router, sys System) { tools.Serve(r, sys.guest.tools, sys.Feeds) },
+	func(r *wire.Router, sys System) { tools.ServeRaw(r, sys.guest.tools, sys.Feeds) },
 	serveRoots,
 }
 
@@ -60,12 +65,18 @@ type Guest struct {
 	server *wire.Server
 	stop   context.CancelFunc
 	holds  atomic.Int64
+	tools  *tools.Toolbox
 }
 
 // New returns a guest for the machine that trees, starter and ports give access to.
 func New(trees fsbridge.Trees, starter process.Starter, ports forward.Ports) *Guest {
+	return newGuest(System{Trees: trees, Starter: starter, Ports: ports})
+}
+
+func newGuest(sys System) *Guest {
 	g, router := &Guest{}, &wire.Router{}
-	sys := System{Trees: trees, Starter: starter, Ports: ports, Feeds: &order.Feeds{}, holds: &g.holds}
+	sys.guest, sys.Feeds = g, &order.Feeds{}
+	g.tools = tools.New(tools.Machine{Trees: sys.Trees, Starter: sys.Starter, Will: sys.will, Hold: sys.Hold})
 	sys.Context, g.stop = context.WithCancel(context.Background())
 	for _, serve := range services {
 		serve(router, sys)
@@ -80,7 +91,11 @@ func (g *Guest) Serve(link io.ReadWriteCloser) error { return g.server.Serve(lin
 // Close ends every call and job.
 func (g *Guest) Close() error {
 	g.stop()
+	defer g.tools.Close()
 	return g.server.Close()
 }
 
-func (g *Guest) idle() bool { return g.server.Idle() && g.holds.Load() == 0 }
+// Held reports whether a service has work that must outlive its calls; see [System.Hold].
+func (g *Guest) Held() bool { return g.holds.Load() > 0 }
+
+func (g *Guest) idle() bool { return g.server.Idle() && !g.Held() }

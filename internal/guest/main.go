@@ -1,9 +1,11 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"os"
 	"os/signal"
@@ -13,9 +15,11 @@ import (
 
 	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/resident"
+	"clawbridge/internal/will"
 	"clawbridge/runner/confine/sockets"
 	"clawbridge/runner/forward"
 	"clawbridge/runner/process"
+	"clawbridge/runner/tools"
 )
 
 // Command is the first argument that makes either of our executables the guest.
@@ -28,7 +32,7 @@ const idleLife = time.Minute
 //
 //	attach DIR   join stdin and stdout to the resident whose socket is in DIR, starting it if need be
 //	resident     be that resident
-//	serve        be a resident whose connections are the links themselves, on the socket at fd 3
+//	serve [WILL] be a resident whose connections are the links themselves, on the socket at fd 3
 //	idle [DIR]   as a container's main process: attach to DIR once, and stay until told to stop
 //	check        exit 0, which shows that the program can run here
 func Main(args []string) int {
@@ -37,9 +41,11 @@ func Main(args []string) int {
 	case len(args) == 2 && args[0] == "attach":
 		err = attach(args[1])
 	case len(args) == 1 && args[0] == "resident":
-		err = reside(takeOver)
+		err = reside(resident.Lock(), takeOver)
 	case len(args) == 1 && args[0] == "serve":
-		err = reside(func(conn *net.UnixConn) (io.ReadWriteCloser, error) { return conn, nil })
+		err = serveDirectly(os.DevNull)
+	case len(args) == 2 && args[0] == "serve":
+		err = serveDirectly(args[1])
 	case len(args) == 1 && args[0] == "idle":
 		<-terminated()
 	case len(args) == 2 && args[0] == "idle":
@@ -85,7 +91,23 @@ func terminated() <-chan os.Signal {
 	return term
 }
 
-func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
+func serveDirectly(willPath string) error {
+	file, err := os.OpenFile(willPath, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		log.Print(err) // as on a full disk, which commands are needed to clear
+	}
+	return reside(file, func(conn *net.UnixConn) (io.ReadWriteCloser, error) { return conn, nil })
+}
+
+// settle does what a killed guest left undone.
+func settle(estate will.Estate) {
+	process.EndOrphans(estate)
+	if err := tools.Finish(context.Background(), localfs.Trees{}, estate); err != nil {
+		log.Print(err)
+	}
+}
+
+func reside(willFile *os.File, linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
 	listener, err := resident.Listener()
 	if err != nil {
 		return err
@@ -95,7 +117,8 @@ func reside(linkOf func(*net.UnixConn) (io.ReadWriteCloser, error)) error {
 	}
 	stop := terminated()
 	process.ReapAll()
-	g := New(localfs.Trees{}, &borrower{Starter: process.Local{}}, forward.Loopback{})
+	w := will.Inherit(willFile, settle)
+	g := newGuest(System{Trees: localfs.Trees{}, Starter: &borrower{Starter: process.Local{Will: w}}, Ports: forward.Loopback{}, will: w})
 	defer g.Close()
 	defer listener.Close()
 

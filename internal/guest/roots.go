@@ -9,10 +9,11 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/wire"
+	"clawbridge/runner/process"
 )
 
 // On a machine that is not ours, a sandbox is one directory, its root. Both methods take its
-// absolute path.
+// absolute path. Removing it also ends the processes whose [process.Command.Family] is that path.
 var (
 	HasRoot    = wire.Method[string, bool]("root.exists")
 	RemoveRoot = wire.Method[string, wire.None]("root.remove")
@@ -23,6 +24,9 @@ func serveRoots(r *wire.Router, sys System) {
 		return atRoot(ctx, sys, root, func(fsbridge.FS, fsbridge.Path) error { return nil })
 	})
 	RemoveRoot.Handle(r, func(ctx context.Context, root string) (wire.None, error) {
+		if sys.will != nil {
+			process.EndFamily(root)
+		}
 		_, err := atRoot(ctx, sys, root, func(parent fsbridge.FS, name fsbridge.Path) error {
 			// A removal that is cut short must not leave half a workspace under its own name.
 			doomed := fsbridge.Path(".removing-" + rand.Text())

@@ -9,6 +9,6 @@ import (
 func init() {
 	services = append(services, func(r *wire.Router, sys System) {
 		// A job holds the guest, also for a while after it has ended.
-		replica.Serve(r, sys.Trees, sys.Feeds, func() bool { return sys.holds.Load() > 0 && process.HasChildren() })
+		replica.Serve(r, sys.Trees, sys.Feeds, func() bool { return sys.guest.Held() && process.HasChildren() })
 	})
 }

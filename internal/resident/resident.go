@@ -138,6 +138,9 @@ func Listener() (*net.UnixListener, error) {
 	return nil, fmt.Errorf("this command is started by Clawbridge itself, with a socket: %w", err)
 }
 
+// Lock returns, in the resident, its lock file, whose content is its own. Closing it gives up the lock.
+func Lock() *os.File { return os.NewFile(lockFD, "lock") }
+
 // Unreachable returns a check that is true once the socket has been deleted or replaced, after which
 // nobody can connect.
 func Unreachable(base string) func() bool {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -15,10 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/will"
 )
 
 // Local starts commands on this machine. Each gets a session of its own.
-type Local struct{}
+type Local struct {
+	// Will, unless nil, lists the running commands for [EndOrphans].
+	Will *will.Will
+}
 
 var errTimedOut = errors.New("timed out")
 
@@ -33,7 +38,7 @@ var umask = func() fs.FileMode {
 func Umask() fs.FileMode { return umask }
 
 // Start implements [Starter].
-func (Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
+func (l Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -52,19 +57,26 @@ func (Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, erro
 		// A fork can be given no umask, and setting ours would reach the files of other calls.
 		program, argv = "/bin/sh", append([]string{"sh", "-c", fmt.Sprintf(`umask %03o; exec "$@"`, uint32(*cmd.Umask)), "sh", program}, argv[1:]...)
 	}
-	started, err := spawn(program, argv, attr)
+	tags := marks{command: asMark(rand.Uint64()), family: familyMark(cmd.Family)}
+	revoke := running.Add(l.Will, tags.command)
+	started, err := spawn(program, argv, attr, tags)
 	if errors.Is(err, syscall.ENOEXEC) && isText(program) {
 		// As execvp does for a script without a #! line.
-		started, err = spawn("/bin/sh", append([]string{"sh", program}, cmd.Argv[1:]...), attr)
+		started, err = spawn("/bin/sh", append([]string{"sh", program}, cmd.Argv[1:]...), attr, tags)
 	}
 	plumbing.closeChildEnds()
 	if err != nil {
+		revoke()
 		plumbing.abandon()
 		return nil, startError(cmd.Argv[0], err)
 	}
 	p := &localProcess{child: started, plumbing: plumbing, done: make(chan struct{})}
 	plumbing.start()
-	go p.supervise(ctx, cmd.Timeout)
+	go func() {
+		defer close(p.done)
+		defer revoke()
+		p.supervise(ctx, cmd.Timeout)
+	}()
 	return p, nil
 }
 
@@ -89,7 +101,6 @@ type localProcess struct {
 }
 
 func (p *localProcess) supervise(ctx context.Context, timeout time.Duration) {
-	defer close(p.done)
 	if timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, timeout, errTimedOut)
@@ -102,7 +113,7 @@ func (p *localProcess) supervise(ctx context.Context, timeout time.Duration) {
 		stopped = context.Cause(ctx)
 		if !p.child.kill(killPatience) {
 			_ = p.plumbing.finish() // the lesser failure
-			p.err = fault.WithFix(fmt.Errorf("%w, but process %d cannot be killed and is still running", stopped, p.child.pid),
+			p.err = fault.WithFix(fmt.Errorf("%w, but process %d cannot be killed and is still running", stopped, p.child.PID),
 				"it belongs to another user, as under sudo, or waits in the kernel; end it yourself")
 			return
 		}
@@ -149,8 +160,7 @@ func (p *localProcess) Wait() (Exit, error) {
 
 // A child is a started command, and the root of its tree.
 type child struct {
-	pid    int
-	mark   uint64 // inherited by all its descendants; 0 if the system has no means
+	Trace
 	exited chan struct{}
 	status syscall.WaitStatus // set before exited is closed
 }
@@ -159,16 +169,16 @@ type child struct {
 // collect a child that is not yet on record.
 var spawning sync.Mutex
 
-func spawn(program string, argv []string, attr *syscall.ProcAttr) (*child, error) {
+func spawn(program string, argv []string, attr *syscall.ProcAttr, tags marks) (*child, error) {
 	spawning.Lock()
 	defer spawning.Unlock()
-	mark, unmark := markChildren()
+	unmark := markChildren(tags)
 	pid, err := syscall.ForkExec(program, argv, attr)
 	unmark()
 	if err != nil {
 		return nil, err
 	}
-	c := &child{pid: pid, mark: mark, exited: make(chan struct{})}
+	c := &child{Trace: Trace{pid, tags.command}, exited: make(chan struct{})}
 	collect(c)
 	return c, nil
 }

@@ -37,6 +37,8 @@ type Command struct {
 	PathPrepend []string
 	// Umask, unless nil, replaces the machine's. Only [Local] obeys it.
 	Umask *fs.FileMode
+	// Family, unless empty, lets [EndFamily] find whatever the command starts. Only [Local] obeys it.
+	Family string `cbor:",omitempty"`
 	// Timeout, unless zero, kills the command and all its descendants.
 	Timeout time.Duration
 	// Terminal, unless nil, gives the command a pty; both outputs then go to Stdout.

@@ -32,12 +32,12 @@ func HasChildren() bool {
 func collect(c *child) {
 	if reaper.children == nil {
 		go func() {
-			_, c.status, _ = wait(c.pid)
+			_, c.status, _ = wait(c.PID)
 			close(c.exited)
 		}()
 		return
 	}
-	reaper.children[c.pid] = c
+	reaper.children[c.PID] = c
 	if !reaper.running {
 		reaper.running = true
 		go reap()

@@ -3,13 +3,16 @@ package process
 import "golang.org/x/sys/unix"
 
 // macOS has no subreaper, and no inherited mark that another process can read. So a descendant that
-// has left both its session and its parent is out of reach there.
+// has left both its session and its parent is out of reach there, as is all that another guest started.
 
 func adoptOrphans() {}
 
-func markChildren() (mark uint64, unmark func()) { return 0, func() {} }
+func markChildren(marks) (unmark func()) { return func() {} }
 
-func hasMark(int, uint64) bool { return false }
+func marksOf(int) marks { return marks{} }
+
+// taskOf serves only to find a mark.
+func taskOf(int) (t task, live bool) { return t, false }
 
 func tasks() []task {
 	const zombie = 5

@@ -3,7 +3,6 @@ package process
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"strconv"
 
@@ -12,48 +11,61 @@ import (
 
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) } // else init reaps them
 
-// markChildren tags the next fork. The tag is a huge, unique soft limit on file locks: the kernel
-// has not enforced that limit since 2.4, every descendant inherits it through setsid, a double fork
-// and `env -i`, and /proc shows it to all. A supervisor per command would cost a process start.
-func markChildren() (mark uint64, unmark func()) {
-	var was unix.Rlimit
-	mark = 1<<62 | rand.Uint64()>>2
-	if unix.Getrlimit(unix.RLIMIT_LOCKS, &was) != nil || unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: was.Max}) != nil {
-		return 0, func() {}
-	}
-	return mark, func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &was) }
+// markChildren tags the next fork with huge soft limits: one on file locks, which the kernel has not
+// enforced since 2.4, and one on real-time scheduling. Every descendant inherits them through setsid,
+// a double fork and `env -i`, and /proc shows them to all. A supervisor per command would cost a
+// process start.
+func markChildren(tags marks) (unmark func()) {
+	command, family := lendLimit(unix.RLIMIT_LOCKS, tags.command), lendLimit(unix.RLIMIT_RTTIME, tags.family)
+	return func() { command(); family() }
 }
 
-func hasMark(pid int, mark uint64) bool {
-	if mark == 0 {
-		return false
+// lendLimit does nothing where the hard limit is lower.
+func lendLimit(resource int, soft uint64) (restore func()) {
+	var was unix.Rlimit
+	if soft == 0 || unix.Getrlimit(resource, &was) != nil || unix.Setrlimit(resource, &unix.Rlimit{Cur: soft, Max: was.Max}) != nil {
+		return func() {}
 	}
+	return func() { _ = unix.Setrlimit(resource, &was) }
+}
+
+func marksOf(pid int) marks {
 	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
-	return bytes.Contains(limits, strconv.AppendUint(nil, mark, 10))
+	soft := func(name string) uint64 {
+		_, rest, _ := bytes.Cut(limits, []byte(name))
+		digits, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
+		limit, _ := strconv.ParseUint(string(digits), 10, 64) // "unlimited" is no mark
+		return limit
+	}
+	return marks{command: soft("Max file locks"), family: soft("Max realtime timeout")}
 }
 
 func tasks() []task {
 	entries, _ := os.ReadDir("/proc")
 	var all []task
 	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if t, live := taskOf(pid); live {
+				all = append(all, t)
+			}
 		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		// The name in parentheses may hold anything. After it: state, parent, group, session, ...
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		const threads = 17
-		if len(fields) <= threads || fields[0][0] == 'Z' && string(fields[threads]) == "1" {
-			continue
-		}
-		number := func(i int) int {
-			n, _ := strconv.Atoi(string(fields[i]))
-			return n
-		}
-		all = append(all, task{pid: pid, parent: number(1), group: number(2), session: number(3)})
 	}
 	return all
+}
+
+func taskOf(pid int) (t task, live bool) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// The name in parentheses may hold anything. After it: state, parent, group, session, ...
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	const threads = 17
+	if len(fields) <= threads || fields[0][0] == 'Z' && string(fields[threads]) == "1" {
+		return t, false
+	}
+	number := func(i int) int {
+		n, _ := strconv.Atoi(string(fields[i]))
+		return n
+	}
+	return task{pid: pid, parent: number(1), group: number(2), session: number(3)}, true
 }
 
 // WidenPipe makes a pipe hold more, for fewer wake-ups in bulk output.

@@ -18,7 +18,7 @@ type task struct{ pid, parent, group, session int }
 // Signals go to one process at a time, since some sandboxes forbid signalling a group.
 func (c *child) signalGroup(signal syscall.Signal) {
 	for _, t := range tasks() {
-		if t.group == c.pid {
+		if t.group == c.PID {
 			_ = syscall.Kill(t.pid, signal) // it may just have ended
 		}
 	}
@@ -35,13 +35,18 @@ func (c *child) kill(patience time.Duration) bool {
 	}
 }
 
-// killTree returns once no descendant of c is alive. It looks again after each round, since a
-// process may fork between being seen and being killed.
+// killTree ends c's session, and whatever carries its mark.
 func (c *child) killTree() {
+	killAll(func(t task) bool { return t.session == c.PID || marksOf(t.pid).command == c.Mark })
+}
+
+// killAll returns once nothing that is doomed is alive, nor any of its descendants. It looks again
+// after each round, since a process may fork between being seen and being killed.
+func killAll(doomed func(task) bool) {
 	start := time.Now()
 	known := map[int]bool{}
 	for pause := time.Millisecond; time.Since(start) < killPatience; pause = min(2*pause, 20*time.Millisecond) {
-		members := c.members(known)
+		members := withDescendants(func(t task) bool { return known[t.pid] || doomed(t) })
 		if len(members) == 0 {
 			return
 		}
@@ -57,15 +62,13 @@ func (c *child) killTree() {
 	}
 }
 
-// members finds c's tree: its session, whatever carries its mark or was in it a moment ago, and all
-// that descends from those.
-func (c *child) members(known map[int]bool) map[int]bool {
+func withDescendants(wanted func(task) bool) map[int]bool {
 	members := map[int]bool{}
 	children := map[int][]int{}
 	var pending []int
 	for _, t := range tasks() {
 		children[t.parent] = append(children[t.parent], t.pid)
-		if t.session == c.pid || known[t.pid] || hasMark(t.pid, c.mark) {
+		if wanted(t) {
 			pending = append(pending, t.pid)
 		}
 	}

@@ -12,172 +12,237 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
+	"clawbridge/internal/will"
 	"clawbridge/runner/process"
 )
 
 // stagedAtOnce lets the files of a patch share their waits for the disk.
 const stagedAtOnce = 32
 
-// A transaction puts a draft on the disk by steps that can each be taken back.
+// A transaction puts a draft on the disk. First it writes all new content to temporary files, which is
+// what is most likely to fail. Then it takes steps that show, and that can each be taken back.
 type transaction struct {
 	tree  fsbridge.FS
+	will  *will.Will
 	umask *fs.FileMode // nil leaves new files to the machine's
 	undo  []func() error
-	aside []fsbridge.Path // deleted files, under temporary names until all else is done
 
-	mu    sync.Mutex // while staging
-	temps []*fsbridge.Temp
+	mu    sync.Mutex               // while staging
+	temps map[fsbridge.Path]func() // the temporary files that may exist, with what revokes each one's clause
 }
 
-// commit makes all the changes, or none. What is most likely to fail, the writing of new content for
-// existing files, comes before anything shows.
-func commit(ctx context.Context, tree fsbridge.FS, umask *fs.FileMode, changes []*change) error {
-	t := &transaction{tree: tree}
+// A step is one rename: of Temp to Path or, for a deletion, the other way.
+type step struct {
+	Path, Temp fsbridge.Path
+	Was        *fsbridge.Info // nil creates Path
+	Delete     bool
+
+	change *change
+}
+
+// commit makes all the changes, or none.
+func commit(ctx context.Context, tree fsbridge.FS, w *will.Will, umask *fs.FileMode, changes []*change) error {
+	t := &transaction{tree: tree, will: w, temps: map[fsbridge.Path]func(){}}
 	if umask != nil && *umask != process.Umask() { // else the kernel chooses, and knows of default ACLs
 		t.umask = umask
 	}
-	err := t.run(ctx, changes)
-	t.discardTemps(ctx)
-	if err != nil {
-		return t.rollBack(err)
+	defer t.discardTemps(ctx)
+	steps, err := t.stageAll(ctx, changes)
+	if err == nil {
+		err = t.takeAll(ctx, steps)
 	}
-	for _, p := range t.aside {
-		_ = tree.Unlink(ctx, p) // the change is made; a leftover is known by fsbridge.IsTemp
+	if err == nil {
+		return nil
 	}
-	return nil
-}
-
-func (t *transaction) run(ctx context.Context, changes []*change) error {
-	var replaced, deleted, created []*change
-	for _, c := range changes {
-		if c.deleted {
-			deleted = append(deleted, c)
-		}
-		if c.content != nil && c.info != nil && !c.deleted {
-			replaced = append(replaced, c)
-		} else if c.content != nil {
-			created = append(created, c)
-		}
-	}
-	staged := make([]*fsbridge.Temp, len(replaced))
-	var staging errgroup.Group
-	staging.SetLimit(stagedAtOnce)
-	for i, c := range replaced {
-		staging.Go(func() (err error) {
-			staged[i], err = t.stage(ctx, c, *c.content)
-			return classify(c.shown, err)
-		})
-	}
-	if err := staging.Wait(); err != nil {
-		return err
-	}
-	for _, c := range deleted {
-		if err := t.setAside(ctx, c); err != nil {
-			return classify(c.shown, err)
-		}
-	}
-	for _, c := range created {
-		if err := t.create(ctx, c); err != nil {
-			return classify(c.shown, err)
-		}
-	}
-	// Freeing a replaced file's blocks waits for the disk. If it is held open, nobody waits with it.
-	for _, c := range replaced[:min(len(replaced), stagedAtOnce)] {
-		if old, err := t.tree.Open(ctx, c.real, fsbridge.Read, 0); err == nil {
-			defer func() { go old.Close() }()
-		}
-	}
-	for i, c := range replaced {
-		if err := t.replace(ctx, c, staged[i]); err != nil {
-			return classify(c.shown, err)
-		}
-	}
-	return nil
-}
-
-func (t *transaction) discardTemps(ctx context.Context) {
-	for _, temp := range t.temps {
-		temp.Discard(ctx)
-	}
-}
-
-func (t *transaction) rollBack(cause error) error {
+	t.discardStaged(ctx, steps) // undoing may need the room
 	var failed error
 	for _, undo := range slices.Backward(t.undo) {
 		failed = errors.Join(failed, undo())
 	}
 	if failed != nil {
-		return fault.Unavailable.Errorf("%s; some files remain changed, as undoing failed too: %w", cause.Error(), failed)
+		return fault.Unavailable.Errorf("%s; some files remain changed, as undoing failed too: %w", err.Error(), failed)
 	}
-	return cause
+	return err
 }
 
-// write puts content in a closed temporary file beside p, with the mode and, if it may, the owner of like.
-func (t *transaction) write(ctx context.Context, p fsbridge.Path, content string, like *fsbridge.Info) (temp *fsbridge.Temp, sameOwner bool, err error) {
+// stageAll returns the deletions first, since a new file or its directory may take such a name.
+func (t *transaction) stageAll(ctx context.Context, changes []*change) ([]step, error) {
+	var deleted, created, replaced []step
+	for _, c := range changes {
+		if c.deleted {
+			deleted = append(deleted, step{Path: c.real, Temp: t.newTemp(c.real.Dir()), Was: c.info, Delete: true, change: c})
+		}
+		if c.content != nil && c.info != nil && !c.deleted {
+			replaced = append(replaced, step{Path: c.real, Was: c.info, change: c})
+		} else if c.content != nil {
+			created = append(created, step{Path: c.real, change: c})
+		}
+	}
+	steps := slices.Concat(deleted, created, replaced)
+	var staging errgroup.Group
+	staging.SetLimit(stagedAtOnce)
+	for i := len(deleted); i < len(steps); i++ {
+		staging.Go(func() (err error) {
+			s, c := &steps[i], steps[i].change
+			if s.Was == nil {
+				s.Temp, err = t.stageNew(ctx, c)
+			} else {
+				s.Temp, err = t.stageReplacement(ctx, c, *c.content)
+			}
+			return classify(c.shown, err)
+		})
+	}
+	return steps, staging.Wait()
+}
+
+func (t *transaction) takeAll(ctx context.Context, steps []step) error {
+	if len(steps) > 1 {
+		defer unfinished.Add(t.will, plan{steps, t.umask})()
+	}
+	for i, s := range steps {
+		var err error
+		switch {
+		case s.Delete:
+			err = t.setAside(ctx, s)
+		case s.Was == nil:
+			err = t.create(ctx, s)
+		default:
+			// Freeing a replaced file's blocks waits for the disk. If it is held open, nobody waits with it.
+			if i < stagedAtOnce {
+				if old, err := t.tree.Open(ctx, s.Path, fsbridge.Read, 0); err == nil {
+					defer func() { go old.Close() }()
+				}
+			}
+			err = t.replace(ctx, s)
+		}
+		if err != nil {
+			return classify(s.change.shown, err)
+		}
+	}
+	return nil
+}
+
+// newTemp names a file that will not outlast the transaction, nor a guest that is killed during it.
+func (t *transaction) newTemp(dir fsbridge.Path) fsbridge.Path {
+	temp := fsbridge.TempPath(dir)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.temps[temp] = temporary.Add(t.will, temp)
+	return temp
+}
+
+// release is for a temporary name that is gone, or whose file has to stay.
+func (t *transaction) release(temp fsbridge.Path) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if revoke := t.temps[temp]; revoke != nil {
+		revoke()
+		delete(t.temps, temp)
+	}
+}
+
+func (t *transaction) discard(ctx context.Context, temp fsbridge.Path) {
+	_ = t.tree.Unlink(ctx, temp) // a leftover is known by fsbridge.IsTemp
+	t.release(temp)
+}
+
+func (t *transaction) discardTemps(ctx context.Context) {
+	for temp := range t.temps {
+		t.discard(ctx, temp)
+	}
+}
+
+func (t *transaction) discardStaged(ctx context.Context, steps []step) {
+	for _, s := range steps {
+		if !s.Delete && t.temps[s.Temp] != nil {
+			t.discard(ctx, s.Temp)
+		}
+	}
+}
+
+// write puts content in a temporary file in dir, with the mode and, if it may, the owner of like.
+func (t *transaction) write(ctx context.Context, dir fsbridge.Path, content string, like *fsbridge.Info) (temp fsbridge.Path, sameOwner bool, err error) {
 	perm := fs.FileMode(0o666)
 	if like != nil || t.umask != nil {
 		perm = 0o600
 	}
-	if temp, err = fsbridge.CreateTemp(ctx, t.tree, p, perm); err != nil {
-		return nil, false, err
+	temp = t.newTemp(dir)
+	file, err := t.tree.Open(ctx, temp, fsbridge.Write|fsbridge.Create|fsbridge.Exclusive, perm)
+	if err != nil {
+		t.release(temp)
+		return "", false, err
 	}
-	t.mu.Lock()
-	t.temps = append(t.temps, temp)
-	t.mu.Unlock()
-	err = temp.WriteAt(ctx, []byte(content), 0)
+	err = file.WriteAt(ctx, []byte(content), 0)
 	if err == nil && like != nil {
 		// The owner comes first, since changing it clears setuid.
-		sameOwner = temp.SetAttr(ctx, fsbridge.Attr{UID: &like.UID, GID: &like.GID}) == nil
+		sameOwner = file.SetAttr(ctx, fsbridge.Attr{UID: &like.UID, GID: &like.GID}) == nil
 		mode := like.Mode & fsbridge.ChmodBits
 		if !sameOwner {
 			mode = mode.Perm()
 		}
 		// This is about to be the only copy of a file, so a power cut must not find it empty.
-		err = errors.Join(temp.SetAttr(ctx, fsbridge.Attr{Mode: &mode}), temp.Sync(ctx))
+		err = errors.Join(file.SetAttr(ctx, fsbridge.Attr{Mode: &mode}), file.Sync(ctx))
 	} else if err == nil && t.umask != nil {
-		err = temp.SetAttr(ctx, fsbridge.Attr{Mode: new(0o666 &^ *t.umask)})
+		err = file.SetAttr(ctx, fsbridge.Attr{Mode: new(0o666 &^ *t.umask)})
 	}
-	return temp, sameOwner, errors.Join(err, temp.Close())
+	return temp, sameOwner, errors.Join(err, file.Close())
 }
 
-// stage prepares new content for an existing file. It returns nil where a new file could not take
-// the old one's place: it would have another owner, or the directory is not ours to write.
-func (t *transaction) stage(ctx context.Context, c *change, content string) (*fsbridge.Temp, error) {
+// stageNew writes a new file in the nearest directory above it that exists by now.
+func (t *transaction) stageNew(ctx context.Context, c *change) (fsbridge.Path, error) {
+	for dir := c.real.Dir(); ; dir = dir.Dir() {
+		if temp, _, err := t.write(ctx, dir, *c.content, c.like); !fsbridge.IsAbsent(err) || dir == fsbridge.Root {
+			return temp, err
+		}
+	}
+}
+
+// stageReplacement prepares new content for an existing file. It returns "" where a new file could not
+// take the old one's place: it would have another owner, or the directory is not ours to write.
+func (t *transaction) stageReplacement(ctx context.Context, c *change, content string) (fsbridge.Path, error) {
 	// A rename does not ask whether the file itself may be written.
 	if file, err := t.tree.Open(ctx, c.real, fsbridge.Write, 0); err == nil {
 		file.Close()
 	} else if !errors.Is(err, syscall.ETXTBSY) {
-		return nil, err
+		return "", err
 	}
-	temp, sameOwner, err := t.write(ctx, c.real, content, c.info)
+	temp, sameOwner, err := t.write(ctx, c.real.Dir(), content, c.info)
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || err == nil && !sameOwner {
-		return nil, nil
+		return "", nil
 	}
 	return temp, err
 }
 
-func (t *transaction) replace(ctx context.Context, c *change, staged *fsbridge.Temp) error {
-	if err := t.checkUnchanged(ctx, c); err != nil {
+func (t *transaction) replace(ctx context.Context, s step) error {
+	if err := t.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
-	touched, err := t.install(ctx, c.real, staged, *c.content)
+	c := s.change
+	touched, err := t.install(ctx, s.Temp, s.Path, *c.content)
 	if touched && c.old != nil {
 		t.undo = append(t.undo, func() error {
-			staged, err := t.stage(ctx, c, *c.old)
+			temp, err := t.stageReplacement(ctx, c, *c.old)
 			if err == nil {
-				_, err = t.install(ctx, c.real, staged, *c.old)
+				_, err = t.install(ctx, temp, s.Path, *c.old)
 			}
-			t.discardTemps(ctx)
 			return classify(c.shown, err)
 		})
 	}
 	return err
 }
 
-// install renames staged to p. Without one, or if p is a mount point, it writes in place.
-func (t *transaction) install(ctx context.Context, p fsbridge.Path, staged *fsbridge.Temp, content string) (touched bool, err error) {
-	if staged != nil {
-		if err := staged.Commit(ctx, fsbridge.Replace); !errors.Is(err, syscall.EBUSY) {
+func (t *transaction) publish(ctx context.Context, temp, p fsbridge.Path, how fsbridge.RenameMode) error {
+	err := t.tree.Rename(ctx, temp, p, how)
+	if err == nil {
+		t.release(temp)
+	}
+	return err
+}
+
+// install renames temp to p. Without one, or if p is a mount point, it writes in place.
+func (t *transaction) install(ctx context.Context, temp, p fsbridge.Path, content string) (touched bool, err error) {
+	if temp != "" {
+		if err := t.publish(ctx, temp, p, fsbridge.Replace); !errors.Is(err, syscall.EBUSY) {
 			return err == nil, err
 		}
 	}
@@ -192,42 +257,40 @@ func (t *transaction) install(ctx context.Context, p fsbridge.Path, staged *fsbr
 }
 
 // checkUnchanged keeps a change from wiping out what another program wrote since the file was read.
-func (t *transaction) checkUnchanged(ctx context.Context, c *change) error {
-	now, err := t.tree.Stat(ctx, c.real)
+func (t *transaction) checkUnchanged(ctx context.Context, s step) error {
+	now, err := t.tree.Stat(ctx, s.Path)
 	if fsbridge.IsAbsent(err) || err == nil &&
-		(now.Inode != c.info.Inode || now.Size != c.info.Size || now.ModTime != c.info.ModTime || now.Mode != c.info.Mode) {
+		(now.Inode != s.Was.Inode || now.Size != s.Was.Size || now.ModTime != s.Was.ModTime || now.Mode != s.Was.Mode) {
 		return errChanged
 	}
 	return err
 }
 
-func (t *transaction) setAside(ctx context.Context, c *change) error {
-	if err := t.checkUnchanged(ctx, c); err != nil {
+// setAside keeps a deleted file under a temporary name until all else is done.
+func (t *transaction) setAside(ctx context.Context, s step) error {
+	if err := t.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
-	aside := fsbridge.TempPath(c.real.Dir())
-	if err := t.tree.Rename(ctx, c.real, aside, fsbridge.Replace); err != nil {
+	if err := t.tree.Rename(ctx, s.Path, s.Temp, fsbridge.Replace); err != nil {
 		return err
 	}
-	t.aside = append(t.aside, aside)
-	t.undo = append(t.undo, func() error { return t.tree.Rename(ctx, aside, c.real, fsbridge.NoReplace) })
+	t.undo = append(t.undo, func() error {
+		defer t.release(s.Temp) // if this fails, it is the only copy
+		return t.tree.Rename(ctx, s.Temp, s.Path, fsbridge.NoReplace)
+	})
 	return nil
 }
 
-func (t *transaction) create(ctx context.Context, c *change) error {
-	temp, _, err := t.write(ctx, c.real, *c.content, c.like)
-	if errors.Is(err, syscall.ENOENT) {
-		if err = t.makeDirs(ctx, c.real.Dir()); err == nil {
-			temp, _, err = t.write(ctx, c.real, *c.content, c.like)
+func (t *transaction) create(ctx context.Context, s step) error {
+	if s.Temp.Dir() != s.Path.Dir() {
+		if err := t.makeDirs(ctx, s.Path.Dir()); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		err = temp.Commit(ctx, fsbridge.NoReplace)
-	}
-	if err != nil {
+	if err := t.publish(ctx, s.Temp, s.Path, fsbridge.NoReplace); err != nil {
 		return err
 	}
-	t.undo = append(t.undo, func() error { return t.tree.Unlink(ctx, c.real) })
+	t.undo = append(t.undo, func() error { return t.tree.Unlink(ctx, s.Path) })
 	return nil
 }
 

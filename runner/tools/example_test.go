@@ -16,7 +16,7 @@ import (
 // newSession returns the tools for a new directory of this machine, which holds greeting.txt.
 func newSession() (session *tools.Session, done func()) {
 	dir := must(os.MkdirTemp("", "example"))
-	box := tools.New(localfs.Trees{}, process.Local{})
+	box := tools.New(tools.Machine{Trees: localfs.Trees{}, Starter: process.Local{}})
 	session = box.Session(tools.Settings{Workspace: tools.Mount{Path: dir}, Yield: time.Minute, Keep: time.Minute})
 	must(session.Write(context.Background(), tools.WriteArgs{Path: "greeting.txt", Content: "hello\nworld\n"}))
 	return session, func() { box.Close(); os.RemoveAll(dir) }
@@ -30,7 +30,7 @@ func must[T any](value T, err error) T {
 }
 
 func Example() {
-	box := tools.New(localfs.Trees{}, process.Local{})
+	box := tools.New(tools.Machine{Trees: localfs.Trees{}, Starter: process.Local{}})
 	defer box.Close()
 	session := box.Session(tools.Settings{Workspace: tools.Mount{Path: must(os.Getwd()), ReadOnly: true}})
 

@@ -88,7 +88,7 @@ func (s *Session) Exec(ctx context.Context, args ExecArgs) (Result, error) {
 		Input: patience != forever && (args.Background || args.YieldMs != nil || args.Pty),
 	}
 	if patience != forever {
-		request.SpoolDir = s.settings.SpoolDir
+		request.StateDir = s.settings.SpoolDir
 	}
 	job, err := s.box.jobs.Start(request)
 	switch {
@@ -246,6 +246,8 @@ func describeEnding(job *jobs.Job) (status string, ending *Ending, reason string
 		ending.ExitCode = &end.Code
 	}
 	switch {
+	case errors.Is(end.Err, jobs.ErrLost):
+		ending.ExitReason, ending.FailureKind, reason = "lost", "runtime-error", "Command failed: "+end.Err.Error()+"."
 	case end.Err != nil:
 		ending.ExitReason, ending.FailureKind, reason = "spawn-error", "runtime-error", "Command failed: "+end.Err.Error()
 	case end.TimedOut:

@@ -69,7 +69,7 @@ func TestALostWorkspaceIsNotMadeAnew(t *testing.T) {
 	r.contains(r.fails(fault.Unavailable, "exec", object{"command": "true"}), "sandbox recreate")
 }
 
-// meddling calls before ahead of each Open and Rename, and fails the step if it says so.
+// meddling calls before ahead of each Open, Rename and Unlink, and fails the step if it says so.
 type meddling struct {
 	localfs.Trees
 	before func(step string, p fsbridge.Path) error
@@ -103,6 +103,13 @@ func (m meddledFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.Ope
 	return m.FS.Open(ctx, p, flags, perm)
 }
 
+func (m meddledFS) Unlink(ctx context.Context, p fsbridge.Path) error {
+	if err := m.step("unlink", p); err != nil {
+		return err
+	}
+	return m.FS.Unlink(ctx, p)
+}
+
 func (m meddledFS) Rename(ctx context.Context, from, to fsbridge.Path, how fsbridge.RenameMode) error {
 	if err := m.step("rename", to); err != nil {
 		return err
@@ -121,7 +128,10 @@ func TestASymlinkSwappedInDoesNotEscape(t *testing.T) {
 			r := newRigOn(t, trees)
 			r.put(map[string]string{"d/f": "inside", "../work-2/f": "outside"})
 			steps = 0
-			trees.before = func(string, fsbridge.Path) error {
+			trees.before = func(step string, _ fsbridge.Path) error {
+				if step == "unlink" { // the change is made by then
+					return nil
+				}
 				if steps++; steps == swapAt {
 					r.must(os.Rename(r.dir+"/d", r.dir+"/moved"))
 					r.put(map[string]string{"d": "->" + r.outside})

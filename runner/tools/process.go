@@ -86,6 +86,9 @@ func (r refusal) Error() string { return string(r) }
 
 func (s *Session) act(ctx context.Context, args ProcessArgs) (Result, error) {
 	table, id := &s.box.jobs, args.SessionID
+	if table.Find(s.owner(), id) == nil {
+		table.Recall(s.settings.SpoolDir)
+	}
 	job := table.Find(s.owner(), id)
 	switch {
 	case args.Action == "list":

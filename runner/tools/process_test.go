@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"clawbridge/fsbridge/localfs"
+	"clawbridge/runner/tools"
 	"clawbridge/runner/tools/jobs"
 )
 
@@ -123,7 +125,7 @@ func TestJobsBelongToTheirSessionAndSandbox(t *testing.T) {
 	id := r.start(object{"command": sleeper})
 	gone, own := r.awaitChild(), r.settings
 	running := func(workspace string) uint {
-		count, err := r.remote.Running(t.Context(), workspace)
+		count, err := r.remote.Running(t.Context(), workspace, r.settings.SpoolDir)
 		r.must(err)
 		return count
 	}
@@ -143,7 +145,7 @@ func TestJobsBelongToTheirSessionAndSandbox(t *testing.T) {
 func TestFinishedJobsAreHeldAndThenForgotten(t *testing.T) {
 	r := newRig(t)
 	var holds atomic.Int32
-	r.box.HoldWith(func() func() { holds.Add(1); return func() { holds.Add(-1) } })
+	r.startGuest(tools.Machine{Trees: localfs.Trees{}, Hold: func() func() { holds.Add(1); return func() { holds.Add(-1) } }})
 	r.settings.Keep = time.Millisecond
 	r.start(object{"command": "true"})
 	r.eventually("the job expires", func() bool { return len(r.listed()) == 0 && holds.Load() == 0 })
@@ -157,4 +159,27 @@ func TestFinishedJobsAreHeldAndThenForgotten(t *testing.T) {
 	}
 	r.eventually("the oldest gives way", func() bool { return r.act("poll", first, nil).Details["error"] != nil })
 	r.equal(len(r.listed()), jobs.MaxFinished)
+}
+
+func TestAnotherGuestKnowsTheJobs(t *testing.T) {
+	r := newRig(t)
+	waiting, doomed := r.start(object{"command": "until test -e go; do sleep 0.01; done; echo result; exit 3"}), r.start(object{"command": sleeper})
+	gone := r.awaitChild()
+	r.startGuest(tools.Machine{Trees: localfs.Trees{}})
+	r.equal(r.act("poll", waiting, nil).Details["status"], "running")
+	r.act("remove", doomed, nil)
+	r.eventually("the child is killed", gone)
+	r.put(map[string]string{"go": ""})
+	r.finish(waiting)
+	if got := r.act("poll", waiting, nil).Details; got["exitCode"] != 3.0 || !strings.HasSuffix(got["aggregated"].(string), "result\n") {
+		t.Errorf("got %v", got)
+	}
+
+	lost := r.start(object{"command": "sleep 600"})
+	r.box.Close()
+	r.startGuest(tools.Machine{Trees: localfs.Trees{}})
+	r.equal(r.act("poll", lost, nil).Details["exitReason"], "lost")
+	r.equal(r.act("poll", waiting, nil).Details["exitCode"], 3.0)
+	r.act("clear", lost, nil)
+	r.equal(r.act("poll", lost, nil).Details["error"], "No session found for "+lost)
 }

@@ -22,10 +22,12 @@ type callResponse struct {
 	Back   []order.Mark
 }
 
+type sandboxJobs struct{ Workspace, SpoolDir string }
+
 const (
 	callMethod    = wire.Method[callRequest, callResponse]("tools.call")
-	runningMethod = wire.Method[string, uint]("tools.running")
-	clearMethod   = wire.Method[string, wire.None]("tools.clear")
+	runningMethod = wire.Method[sandboxJobs, uint]("tools.running")
+	clearMethod   = wire.Method[sandboxJobs, wire.None]("tools.clear")
 )
 
 // Serve answers the calls of a [Remote] with box, under the ordering rule.
@@ -37,11 +39,13 @@ func Serve(router *wire.Router, box *Toolbox, feeds *order.Feeds) {
 		result, err := box.Session(request.Settings).Do(ctx, request.Call)
 		return callResponse{result, wire.ErrorOf(err), feeds.Flush(ctx, request.Ahead)}, nil
 	})
-	runningMethod.Handle(router, func(_ context.Context, workspace string) (uint, error) {
-		return uint(box.jobs.Running(workspace)), nil
+	runningMethod.Handle(router, func(_ context.Context, of sandboxJobs) (uint, error) {
+		box.jobs.Recall(of.SpoolDir)
+		return uint(box.jobs.Running(of.Workspace)), nil
 	})
-	clearMethod.Handle(router, func(_ context.Context, workspace string) (wire.None, error) {
-		box.jobs.Clear(workspace)
+	clearMethod.Handle(router, func(_ context.Context, of sandboxJobs) (wire.None, error) {
+		box.jobs.Recall(of.SpoolDir)
+		box.jobs.Clear(of.Workspace)
 		return wire.None{}, nil
 	})
 }
@@ -89,8 +93,8 @@ func (r Result) check(call Call) error {
 }
 
 // Running counts the commands of exec that run in the sandbox with that workspace, for any session.
-func (r Remote) Running(ctx context.Context, workspace string) (uint, error) {
-	count, err := runningMethod.Call(ctx, r.Conn, workspace)
+func (r Remote) Running(ctx context.Context, workspace, spoolDir string) (uint, error) {
+	count, err := runningMethod.Call(ctx, r.Conn, sandboxJobs{workspace, spoolDir})
 	if err != nil {
 		return 0, fmt.Errorf("ask the sandbox for its jobs: %w", err)
 	}
@@ -98,8 +102,8 @@ func (r Remote) Running(ctx context.Context, workspace string) (uint, error) {
 }
 
 // ClearJobs kills and forgets the commands that [Remote.Running] counts, and the finished ones.
-func (r Remote) ClearJobs(ctx context.Context, workspace string) error {
-	if _, err := clearMethod.Call(ctx, r.Conn, workspace); err != nil {
+func (r Remote) ClearJobs(ctx context.Context, workspace, spoolDir string) error {
+	if _, err := clearMethod.Call(ctx, r.Conn, sandboxJobs{workspace, spoolDir}); err != nil {
 		return fmt.Errorf("end the sandbox's jobs: %w", err)
 	}
 	return nil

@@ -37,19 +37,25 @@ func newRig(t *testing.T) *rig { return newRigOn(t, localfs.Trees{}) }
 
 func newRigOn(t *testing.T, trees fsbridge.Trees) *rig {
 	base := t.TempDir()
-	r := &rig{T: t, dir: base + "/work", outside: base + "/work-2", box: tools.New(trees, process.Local{}), feeds: &order.Feeds{}}
+	r := &rig{T: t, dir: base + "/work", outside: base + "/work-2", feeds: &order.Feeds{}}
 	r.must(os.Mkdir(r.dir, 0o755))
 	r.must(os.Mkdir(r.outside, 0o755))
 	r.settings = tools.Settings{
 		Workspace: tools.Mount{Path: r.dir, Alias: "/workspace", Host: "/host/project"}, PatchWorkspaceOnly: true,
 		Session: "main", Yield: time.Minute, Keep: time.Hour, SpoolDir: base + "/state",
 	}
-	router := &wire.Router{}
-	tools.Serve(router, r.box, r.feeds)
-	conn := wire.Pipe(router)
-	r.remote.Conn = conn
-	t.Cleanup(func() { conn.Close(); r.box.Close() })
+	r.startGuest(tools.Machine{Trees: trees})
 	return r
+}
+
+// startGuest makes the rig call a new toolbox. An earlier one lives on.
+func (r *rig) startGuest(m tools.Machine) {
+	m.Starter = process.Local{}
+	box, router := tools.New(m), &wire.Router{}
+	tools.Serve(router, box, r.feeds)
+	conn := wire.Pipe(router)
+	r.box, r.remote.Conn = box, conn
+	r.Cleanup(func() { conn.Close(); box.Close() })
 }
 
 func (r *rig) must(err error) {

@@ -20,6 +20,7 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
+	"clawbridge/internal/will"
 	"clawbridge/runner/process"
 	"clawbridge/runner/tools/jobs"
 )
@@ -58,7 +59,7 @@ type Settings struct {
 	Yield time.Duration
 	// Keep is how long a finished background job can still be looked at.
 	Keep time.Duration
-	// SpoolDir is a directory outside the workspace for the output of jobs.
+	// SpoolDir is a directory outside the workspace for the output and the records of jobs.
 	SpoolDir string
 	// JobSuffix ends the id of each job, so that the caller can tell which machine has it.
 	JobSuffix string
@@ -76,22 +77,30 @@ type Mount struct {
 // A Toolbox holds what the calls on one machine share. It is safe for concurrent use.
 type Toolbox struct {
 	trees fsbridge.Trees
+	will  *will.Will
 	jobs  jobs.Table
 	// changing admits one change at a time. A lock for each path would miss that two paths can name
 	// one file.
 	changing chan struct{}
 }
 
-// New returns the toolbox of a machine.
-func New(trees fsbridge.Trees, starter process.Starter) *Toolbox {
-	return &Toolbox{trees: trees, jobs: jobs.Table{Trees: trees, Starter: starter}, changing: make(chan struct{}, 1)}
+// A Machine is what a [Toolbox] works on.
+type Machine struct {
+	Trees   fsbridge.Trees
+	Starter process.Starter
+	// Will, unless nil, lets [Finish] deal with a change during which the guest is killed.
+	Will *will.Will
+	// Hold, unless nil, is called for each background job, and released once nobody can ask for the job
+	// any more. That keeps a guest from leaving with output that is still owed.
+	Hold func() (release func())
 }
 
-// HoldWith makes each background job call hold, and release it once nobody can ask for the job any
-// more. That keeps a guest from leaving with output that is still owed. Call it before any tool.
-func (t *Toolbox) HoldWith(hold func() (release func())) { t.jobs.Hold = hold }
+// New returns the toolbox of a machine.
+func New(m Machine) *Toolbox {
+	return &Toolbox{trees: m.Trees, will: m.Will, jobs: jobs.Table{Trees: m.Trees, Starter: m.Starter, Hold: m.Hold}, changing: make(chan struct{}, 1)}
+}
 
-// Close kills and forgets all jobs.
+// Close kills all jobs.
 func (t *Toolbox) Close() { t.jobs.Close() }
 
 // A Session is the tools as one caller has them. It holds no state, so it can be made for each call.

@@ -1,6 +1,7 @@
 package tools_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -9,7 +10,9 @@ import (
 	"testing"
 
 	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/fault"
+	"clawbridge/internal/will"
 	"clawbridge/runner/tools"
 )
 
@@ -125,16 +128,52 @@ func TestAFileThatCannotBeReplacedIsWrittenInPlace(t *testing.T) {
 	}
 }
 
-// R8, and OpenClaw's defect of a patch that fails half-way. The disk fills at each step in turn.
-func TestAPatchIsAllOrNothing(t *testing.T) {
-	before := map[string]string{"a": "a\n", "b": "b\n", "gone": "gone\n", "from": "from\n", "file": "file\n"}
-	operations := []string{
+// A patch with every kind of step, and the files before and after it.
+var (
+	before     = map[string]string{"a": "a\n", "b": "b\n", "gone": "gone\n", "from": "from\n", "file": "file\n"}
+	operations = []string{
 		"*** Delete File: gone", "*** Update File: a", "+A", "*** Add File: x/y/new", "+new", "*** Update File: b", "+B",
 		"*** Update File: from", "*** Move to: x/to", "+to", "*** Delete File: file", "*** Add File: file/inside",
 	}
+	after = map[string]string{"a": "a\nA\n", "b": "b\nB\n", "x/y/new": "new\n", "x/to": "from\nto\n", "file/inside": ""}
+)
+
+// The guest dies at each step in turn: from then on, it changes neither a file nor its will.
+func TestAPatchIsAllOrNothingWhenTheGuestIsKilled(t *testing.T) {
+	for dieAt, shown := 1, false; ; dieAt++ {
+		r, steps := newRig(t), 0
+		r.put(before)
+		file, err := os.Create(r.outside + "/will")
+		r.must(err)
+		r.startGuest(tools.Machine{Will: will.Inherit(file, nil), Trees: &meddling{before: func(step string, _ fsbridge.Path) error {
+			if steps++; steps < dieAt {
+				shown = shown || step == "rename"
+				return nil
+			}
+			file.Close()
+			return syscall.EIO
+		}}})
+		r.call("apply_patch", patch(operations...))
+		file.Close()
+		left, err := os.ReadFile(file.Name())
+		r.must(errors.Join(err, tools.Finish(t.Context(), localfs.Trees{}, left)))
+		if _, err := os.Stat(r.dir + "/gone"); err != nil || shown {
+			r.holds(r.dir, after)
+		} else {
+			r.holds(r.dir, before)
+		}
+		if steps < dieAt {
+			r.equal(shown, true)
+			return
+		}
+	}
+}
+
+// R8, and OpenClaw's defect of a patch that fails half-way. The disk fills at each step in turn.
+func TestAPatchIsAllOrNothing(t *testing.T) {
 	failAt, steps := 0, 0
 	r := newRigOn(t, &meddling{before: func(step string, _ fsbridge.Path) error {
-		if step == "read" {
+		if step == "read" || step == "unlink" {
 			return nil
 		}
 		if steps++; steps == failAt {
@@ -155,7 +194,7 @@ func TestAPatchIsAllOrNothing(t *testing.T) {
 		r.equal(got.Error.Code, fault.Unavailable)
 		r.holds(r.dir, before)
 	}
-	r.holds(r.dir, map[string]string{"a": "a\nA\n", "b": "b\nB\n", "x/y/new": "new\n", "x/to": "from\nto\n", "file/inside": ""})
+	r.holds(r.dir, after)
 }
 
 func TestEachOperationSeesThoseBeforeIt(t *testing.T) {

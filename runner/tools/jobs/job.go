@@ -41,34 +41,41 @@ type Ending struct {
 	Err     error // the command's own status is unknown
 }
 
-func start(trees fsbridge.Trees, starter process.Starter, req Request) (*Job, error) {
+// newJob also returns the context whose end kills the command.
+func newJob(trees fsbridge.Trees, req Request) (*Job, context.Context) {
 	j := &Job{Request: req, Started: time.Now(), input: newInput(), done: make(chan struct{})}
-	j.Output = &Output{spool: spool{trees: trees, dir: req.SpoolDir}, lastAt: j.Started}
+	j.Output = &Output{spool: spool{trees: trees, dir: req.StateDir}, lastAt: j.Started}
 	if req.Command.Terminal != nil {
 		j.Output.filter.answer = func(text string) { _ = j.Send([]byte(text)) } // nobody listens on a closed stdin
 	}
 	if !req.Input {
 		j.CloseInput()
 	}
+	j.removed, j.remove = context.WithCancel(context.Background())
 	ctx, kill := context.WithCancelCause(context.Background())
-	started, err := starter.Start(ctx, req.Command, process.Stdio{Stdin: j.input, Stdout: j.Output, Stderr: j.Output})
-	if err != nil {
-		kill(err)
+	j.kill = kill
+	return j, ctx
+}
+
+func start(trees fsbridge.Trees, starter process.Starter, req Request) (j *Job, err error) {
+	j, ctx := newJob(trees, req)
+	if j.process, err = starter.Start(ctx, req.Command, process.Stdio{Stdin: j.input, Stdout: j.Output, Stderr: j.Output}); err != nil {
 		return nil, err
 	}
-	j.process, j.kill = started, kill
-	j.removed, j.remove = context.WithCancel(context.Background())
-	go j.await()
+	go func() { j.end(j.process.Wait()) }()
 	return j, nil
 }
 
-func (j *Job) await() {
-	exit, err := j.process.Wait()
+func (j *Job) end(exit process.Exit, err error) {
 	killed := errors.Is(err, ErrStopped)
 	if killed {
 		exit, err = process.Exit{Code: 137, Signal: "SIGKILL"}, nil
 	}
-	j.ending = Ending{Exit: exit, At: time.Now(), Stopped: killed || j.stopped.Load(), Err: err}
+	j.conclude(Ending{Exit: exit, At: time.Now(), Stopped: killed || j.stopped.Load(), Err: err})
+}
+
+func (j *Job) conclude(ending Ending) {
+	j.ending = ending
 	j.CloseInput()
 	j.Output.finish()
 	close(j.done)
@@ -78,7 +85,7 @@ func (j *Job) await() {
 func (j *Job) ID() string { return j.id }
 
 // PID is the shell's process id on its own machine, or 0 if that is not known.
-func (j *Job) PID() int { return process.PID(j.process) }
+func (j *Job) PID() int { return process.TraceOf(j.process).PID }
 
 // Ended reports whether the command is over and all its output is in.
 func (j *Job) Ended() bool { return j.Ending() != nil }

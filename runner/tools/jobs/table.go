@@ -3,7 +3,7 @@
 // Every command is a [Job] in a [Table] from its start. One that goes to the background gets an id,
 // by which later calls of its [Owner] find it, until it is removed or has been finished for long.
 // Its output is plain text: the newest part in memory, the rest in a spool file that has no name, so
-// that nothing is left behind however the guest ends.
+// that it is not left behind however the guest ends. Only a small record is, for [Table.Recall].
 package jobs
 
 import (
@@ -37,8 +37,9 @@ type Request struct {
 	Script, Cwd string
 	// Input keeps stdin open for [Job.Send].
 	Input bool
-	// SpoolDir takes the output that does not stay in memory. Without one, that is dropped.
-	SpoolDir string
+	// StateDir takes the job's record, and the output that does not stay in memory. Without one, that
+	// is dropped.
+	StateDir string
 	// Keep is how long the job stays in the table once it has finished in the background.
 	Keep time.Duration
 }
@@ -49,6 +50,9 @@ type Table struct {
 	Starter process.Starter
 	// Hold, if set, is called for each background job, and released once the job is removed.
 	Hold func() (release func())
+
+	recording sync.Mutex // comes before mu
+	closed    bool       // the records stay as they are; guarded by recording
 
 	mu   sync.Mutex
 	jobs []*Job // oldest first
@@ -73,13 +77,19 @@ func (t *Table) Start(req Request) (*Job, error) {
 
 // Background gives job an id that ends with suffix.
 func (t *Table) Background(job *Job, suffix string) {
+	t.Recall(job.StateDir) // so that no recorded id is taken
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	id := randomName()
 	for slices.ContainsFunc(t.jobs, func(j *Job) bool { return j.id == id+suffix }) {
 		id += strconv.Itoa(rand.IntN(10))
 	}
 	job.id = id + suffix
+	t.mu.Unlock()
+	t.save(job)
+	t.keep(job)
+}
+
+func (t *Table) keep(job *Job) {
 	if t.Hold != nil {
 		context.AfterFunc(job.removed, t.Hold())
 	}
@@ -100,13 +110,16 @@ func randomName() string {
 // expire forgets a background job when its time is up, or when too many have finished after it.
 func (t *Table) expire(job *Job) {
 	<-job.done
+	if job.ending.Err == nil {
+		t.save(job)
+	}
 	finished := t.filter(func(j *Job) bool { return j.Owner == job.Owner && j.id != "" && j.Ended() })
 	slices.SortFunc(finished, func(a, b *Job) int { return a.ending.At.Compare(b.ending.At) })
 	for _, old := range finished[:max(len(finished)-MaxFinished, 0)] {
 		t.Remove(old)
 	}
 	select {
-	case <-time.After(job.Keep):
+	case <-time.After(time.Until(job.ending.At.Add(job.Keep))):
 		t.Remove(job)
 	case <-job.removed.Done():
 	}
@@ -116,10 +129,7 @@ func (t *Table) expire(job *Job) {
 func (t *Table) Remove(job *Job) {
 	job.kill(ErrStopped)
 	<-job.done
-	t.mu.Lock()
-	t.jobs = slices.DeleteFunc(t.jobs, func(j *Job) bool { return j == job })
-	t.mu.Unlock()
-	job.remove()
+	t.forget(job)
 	job.Output.close()
 }
 
@@ -150,8 +160,13 @@ func (t *Table) Clear(sandbox string) {
 	t.removeAll(func(j *Job) bool { return j.Owner.Sandbox == sandbox })
 }
 
-// Close removes every job.
-func (t *Table) Close() { t.removeAll(func(*Job) bool { return true }) }
+// Close kills every job. Their records stay, so that the next guest reports them.
+func (t *Table) Close() {
+	t.recording.Lock()
+	t.closed = true
+	t.recording.Unlock()
+	t.removeAll(func(*Job) bool { return true })
+}
 
 func (t *Table) removeAll(doomed func(*Job) bool) {
 	var removing sync.WaitGroup

@@ -1,0 +1,93 @@
+// Package will keeps what a guest wants done if it is killed: commands to end, a patch to finish.
+// Its successor does that before it serves a call.
+//
+// The file has a line for each clause: its kind, and its value as CBOR in base64. A clause is revoked
+// by writing line ends over it, so each costs two writes to the page cache, and one that was cut short
+// does not decode. Nothing is synced, and a full disk fails nothing: the work matters more than its
+// clause. So a clause must be harmless when it is carried out late, or twice.
+package will
+
+import (
+	"bytes"
+	"encoding/base64"
+	"io"
+	"os"
+	"slices"
+	"sync"
+
+	"clawbridge/internal/wire"
+)
+
+// A Will is safe for concurrent use. A nil one keeps nothing.
+type Will struct {
+	file *os.File
+
+	mu      sync.Mutex
+	clauses []extent // in the order of the file
+}
+
+type extent struct{ start, end int }
+
+// Inherit hands what the last user of file has left to execute, and then starts a new will there.
+func Inherit(file *os.File, execute func(Estate)) *Will {
+	const limit = 64 << 20
+	if left, _ := io.ReadAll(io.NewSectionReader(file, 0, limit)); len(bytes.TrimSpace(left)) > 0 {
+		execute(left)
+		_, _ = file.WriteAt(blank(len(left)), 0) // truncating would give up room on a disk that may be full
+	}
+	return &Will{file: file}
+}
+
+func blank(size int) []byte { return bytes.Repeat([]byte{'\n'}, size) }
+
+// An Estate is the clauses that were not revoked.
+type Estate []byte
+
+// A Clause is a kind of them, named by one word.
+type Clause[T any] string
+
+// Add writes value into w, until revoke is called, once.
+func (c Clause[T]) Add(w *Will, value T) (revoke func()) {
+	if w == nil {
+		return func() {}
+	}
+	encoded, err := wire.Marshal(value)
+	if err != nil {
+		panic(err) // T is not fit for the wire
+	}
+	line := append(base64.StdEncoding.AppendEncode([]byte("\n"+c+" "), encoded), '\n')
+	place := w.reserve(len(line))
+	_, _ = w.file.WriteAt(line, int64(place.start))
+	return func() {
+		_, _ = w.file.WriteAt(blank(len(line)), int64(place.start))
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		i := slices.Index(w.clauses, place)
+		w.clauses = slices.Delete(w.clauses, i, i+1)
+	}
+}
+
+// reserve takes the first gap that is large enough.
+func (w *Will) reserve(size int) extent {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	i, start := 0, 0
+	for ; i < len(w.clauses) && w.clauses[i].start-start < size; i++ {
+		start = w.clauses[i].end
+	}
+	w.clauses = slices.Insert(w.clauses, i, extent{start, start + size})
+	return w.clauses[i]
+}
+
+// In returns the values of this kind.
+func (c Clause[T]) In(estate Estate) (values []T) {
+	for line := range bytes.SplitSeq(estate, []byte{'\n'}) {
+		if text, ok := bytes.CutPrefix(line, []byte(c+" ")); ok {
+			var value T
+			if encoded, err := base64.StdEncoding.AppendDecode(nil, text); err == nil && wire.Unmarshal(encoded, &value) == nil {
+				values = append(values, value)
+			}
+		}
+	}
+	return values
+}

@@ -1,0 +1,55 @@
+package tools
+
+import (
+	"context"
+	"io/fs"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/will"
+)
+
+const (
+	temporary  = will.Clause[fsbridge.Path]("temporary")
+	unfinished = will.Clause[plan]("change")
+)
+
+// A plan is a transaction whose content is all staged, so that anybody can take its steps.
+type plan struct {
+	Steps []step
+	Umask *fs.FileMode
+}
+
+// Finish completes the change that a killed guest had begun to show, and removes what it had only
+// prepared. A file that another program has changed since is left alone, as is one that could only be
+// written in place.
+func Finish(ctx context.Context, trees fsbridge.Trees, estate will.Estate) error {
+	root, err := trees.Open(ctx, "/")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, p := range unfinished.In(estate) {
+		t := &transaction{tree: root, umask: p.Umask}
+		for _, s := range p.Steps {
+			t.retake(ctx, s)
+		}
+	}
+	for _, temp := range temporary.In(estate) {
+		_ = root.Unlink(ctx, temp) // most are gone
+	}
+	return nil
+}
+
+// retake has nobody to tell of a failure, and most often that means that the step was taken before.
+func (t *transaction) retake(ctx context.Context, s step) {
+	_, unstaged := t.tree.Stat(ctx, s.Temp)
+	switch {
+	case s.Delete:
+		_ = t.setAside(ctx, s)
+	case s.Temp == "" || unstaged != nil:
+	case s.Was == nil:
+		_ = t.create(ctx, s)
+	case t.checkUnchanged(ctx, s) == nil:
+		_ = t.publish(ctx, s.Temp, s.Path, fsbridge.Replace)
+	}
+}

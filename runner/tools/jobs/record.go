@@ -1,0 +1,160 @@
+package jobs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"clawbridge/fsbridge"
+	"clawbridge/internal/wire"
+	"clawbridge/runner/process"
+)
+
+// ErrLost is the ending of a job that outlived its guest, or died with it.
+var ErrLost = errors.New("the job was lost when the sandbox's guest was stopped or killed. " +
+	"It no longer runs, and its output and exit status are unknown; what it did until then stands")
+
+const (
+	recordsDir     fsbridge.Path = "jobs"
+	recordVersion                = 1
+	recordedChars                = 30_000
+	maxRecordBytes               = 1 << 20
+)
+
+// A record is what another guest can know of a background job: one that follows a killed guest, or
+// that of a newer build. It is a file named for the job's id. Records are kept as far as the disk
+// allows, and no job fails for want of one.
+type record struct {
+	Version       int
+	Owner         Owner
+	Script, Cwd   string
+	Started       int64 // milliseconds since 1970, as is Ended
+	Keep, Timeout time.Duration
+	Trace         process.Trace
+
+	Ended   int64 // 0 until the rest is known
+	Exit    process.Exit
+	Stopped bool
+	Output  string
+}
+
+func (t *Table) inState(stateDir string, act func(context.Context, fsbridge.FS, fsbridge.Path) error) {
+	ctx := context.Background()
+	if stateDir == "" {
+		return
+	}
+	if parent, err := t.Trees.Open(ctx, path.Dir(stateDir)); err == nil {
+		defer parent.Close()
+		_ = act(ctx, parent, fsbridge.Path(path.Base(stateDir)).Join(recordsDir))
+	}
+}
+
+// save records job as it is now.
+func (t *Table) save(job *Job) {
+	t.recording.Lock()
+	defer t.recording.Unlock()
+	if t.closed || job.removed.Err() != nil {
+		return
+	}
+	r := record{
+		Version: recordVersion, Owner: job.Owner, Script: job.Script, Cwd: job.Cwd,
+		Started: job.Started.UnixMilli(), Keep: job.Keep, Timeout: job.Command.Timeout, Trace: process.TraceOf(job.process),
+	}
+	if end := job.Ending(); end != nil && end.Err == nil {
+		r.Ended, r.Exit, r.Stopped = end.At.UnixMilli(), end.Exit, end.Stopped
+		r.Output, _ = job.Output.Last(recordedChars)
+	}
+	t.inState(job.StateDir, func(ctx context.Context, tree fsbridge.FS, dir fsbridge.Path) error {
+		data, err := wire.Marshal(r)
+		if err = errors.Join(err, fsbridge.MkdirAll(ctx, tree, dir, 0o700)); err != nil {
+			return err
+		}
+		return fsbridge.ReplaceFile(ctx, tree, dir.Join(fsbridge.Path(job.id)), bytes.NewReader(data), fsbridge.ReplaceOptions{Perm: 0o600})
+	})
+}
+
+// forget takes job off the disk and out of the table in one step, so that Recall cannot bring it back.
+func (t *Table) forget(job *Job) {
+	if job.id != "" {
+		t.recording.Lock()
+		defer t.recording.Unlock()
+		if !t.closed {
+			t.inState(job.StateDir, func(ctx context.Context, tree fsbridge.FS, dir fsbridge.Path) error {
+				return tree.Unlink(ctx, dir.Join(fsbridge.Path(job.id)))
+			})
+		}
+	}
+	job.remove()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.jobs = slices.DeleteFunc(t.jobs, func(j *Job) bool { return j == job })
+}
+
+func (t *Table) load(stateDir, id string) (r record, ok bool) {
+	t.inState(stateDir, func(ctx context.Context, tree fsbridge.FS, dir fsbridge.Path) error {
+		data, err := fsbridge.ReadFile(ctx, tree, dir.Join(fsbridge.Path(id)), maxRecordBytes)
+		ok = err == nil && wire.Unmarshal(data, &r) == nil && r.Version == recordVersion && strings.TrimSpace(r.Script) != ""
+		return err
+	})
+	return r, ok
+}
+
+// Recall takes into the table the jobs that other guests have recorded in stateDir.
+func (t *Table) Recall(stateDir string) {
+	t.recording.Lock()
+	defer t.recording.Unlock()
+	var entries []fsbridge.Entry
+	t.inState(stateDir, func(ctx context.Context, tree fsbridge.FS, dir fsbridge.Path) (err error) {
+		entries, err = tree.List(ctx, dir)
+		return err
+	})
+	for _, entry := range entries {
+		if fsbridge.IsTemp(entry.Name) || len(t.filter(func(j *Job) bool { return j.id == entry.Name && j.StateDir == stateDir })) > 0 {
+			continue
+		}
+		if r, ok := t.load(stateDir, entry.Name); ok {
+			job := t.adopt(stateDir, entry.Name, r)
+			t.mu.Lock()
+			t.jobs = append(t.jobs, job)
+			t.mu.Unlock()
+			t.keep(job)
+		}
+	}
+}
+
+func (t *Table) adopt(stateDir, id string, r record) *Job {
+	job, ctx := newJob(t.Trees, Request{Owner: r.Owner, Script: r.Script, Cwd: r.Cwd, StateDir: stateDir, Keep: r.Keep})
+	job.Command.Timeout = r.Timeout
+	job.id, job.Started, job.process = id, time.UnixMilli(r.Started), process.Adopt(ctx, r.Trace)
+	conclude := func(r record) {
+		if r.Ended == 0 {
+			job.end(process.Exit{}, ErrLost)
+			return
+		}
+		fmt.Fprint(job.Output, r.Output)
+		job.stopped.CompareAndSwap(false, r.Stopped)
+		job.conclude(Ending{Exit: r.Exit, At: time.UnixMilli(r.Ended), Stopped: job.stopped.Load()})
+	}
+	if r.Ended != 0 || !r.Trace.Alive() {
+		conclude(r)
+		return job
+	}
+	fmt.Fprintln(job.Output, "[An earlier build of Clawbridge started this job. It takes no input, and its output shows when it ends.]")
+	go func() {
+		if exit, err := job.process.Wait(); !errors.Is(err, process.ErrAdopted) {
+			job.end(exit, err)
+			return
+		}
+		// Its own guest is about to record how it ended.
+		for start := time.Now(); r.Ended == 0 && time.Since(start) < 10*time.Second && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			r, _ = t.load(stateDir, id)
+		}
+		conclude(r)
+	}()
+	return job
+}
