@@ -125,6 +125,7 @@ func mirrorSettings(sb *runner.Sandbox) mirror.Settings {
 		Workspace: mirror.Source{Dir: source, Hidden: append(protectedIn(source), stage.Generated(spec))},
 		Place:     replica.Place{Root: layout.Root, Workspace: layout.Workspace, Home: layout.Home, State: layout.State},
 		Ignore:    spec.Mirror.Ignore, UseGitignore: spec.Mirror.UseGitignore, TwoWay: isMirrored(spec),
+		Private: spec.Access != policy.AccessRW && spec.Node == "",
 	}
 	if layout.Agent != "" && !layout.AgentBound {
 		settings.Place.Agent = layout.Agent

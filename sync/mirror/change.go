@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"syscall"
 
 	"clawbridge/sync/apply"
 	"clawbridge/sync/history"
@@ -87,7 +88,9 @@ func (m *Mirror) move(b *batch, turn *history.Recorder) error {
 
 func (m *Mirror) write(b *batch, turn *history.Recorder, supply supply) error {
 	l := b.local
-	m.checkRoom(b)
+	if m.checkRoom(b); len(b.going) == 0 {
+		return nil
+	}
 	unkept, err := turn.Keep(m.ctx, l.FS, l.Workers, b.going)
 	if err != nil {
 		return err
@@ -134,7 +137,7 @@ func (m *Mirror) checkRoom(b *batch) {
 			return false
 		}
 		if c.Want.Size > max(room, 0) {
-			return b.fail(c, fmt.Errorf("its %d bytes would fill the disk", c.Want.Size))
+			return b.fail(c, fmt.Errorf("its %d bytes would fill the disk%.0w", c.Want.Size, syscall.ENOSPC))
 		}
 		room -= c.Want.Size
 		return false

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
@@ -15,10 +16,16 @@ import (
 	"clawbridge/sync/tree"
 )
 
+// linger is how long after a command both sides stay watched in remote mode, as one follows another.
+const linger = 5 * time.Minute
+
 // compared runs work with both trees up to date, no order in flight, and everything dirty.
 func (m *Mirror) compared(ctx context.Context, user User, work func() error) error {
 	return m.with(ctx, user, func() error {
-		defer m.leave()
+		if !m.TwoWay {
+			m.lingers = time.Now().Add(linger)
+			defer m.poke() // the background leaves
+		}
 		if err := m.hear(ctx, replica.Order{Report: true}); err != nil {
 			return err
 		}
@@ -27,9 +34,9 @@ func (m *Mirror) compared(ctx context.Context, user User, work func() error) err
 	})
 }
 
-// leave lets go of both sides unless they are being mirrored.
+// leave lets go of both sides unless they are being mirrored, or linger.
 func (m *Mirror) leave() {
-	if !m.TwoWay || m.prepared.Load() == nil {
+	if !m.TwoWay && !time.Now().Before(m.lingers) || m.prepared.Load() == nil {
 		m.dropFeed()
 		m.dropLocal()
 	}
@@ -95,7 +102,7 @@ func (m *Mirror) check(s selection) error {
 		case m.local.ignores(p, true) || m.local.ignores(p, false):
 			return fault.WithFix(fmt.Errorf("%s is ignored, so it is never copied", p), "see %s, and the ignore and gitignore settings", ignoreFile)
 		default:
-			return fmt.Errorf("%s is on neither side", p)
+			return fault.WithFix(fmt.Errorf("%s is on neither side", p), "`diff --name-only` lists the paths that differ")
 		}
 	}
 	return nil
@@ -179,13 +186,7 @@ func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Ou
 			if err := m.awaitAnswer(ctx); err != nil {
 				return nil, err
 			}
-			for _, p := range plan.Conflicts {
-				for name := range m.feed.remote.Children(p.Dir()) {
-					if aside := p.Dir().Join(tree.Path(name)); tree.Conflict.Made(aside, p) && m.journal.Base.Get(aside) == nil {
-						out.Conflicts = append(out.Conflicts, Conflict{string(p), string(aside)})
-					}
-				}
-			}
+			out.Conflicts = append(out.Conflicts, m.feed.conflicts...)
 			return pending, m.survey(ctx)
 		})
 	})

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
@@ -142,7 +143,7 @@ func (f faultyFile) ReadAt(ctx context.Context, buf []byte, offset int64) (int, 
 // WriteAt leaves half of the write that a crash interrupts.
 func (f faultyFile) WriteAt(ctx context.Context, data []byte, offset int64) error {
 	if f.in.isWorkspace && f.in.full.Load() {
-		return errors.New("no space left on device")
+		return syscall.ENOSPC
 	}
 	alive := !f.in.dead.Load()
 	err := f.in.change(func() error { return f.File.WriteAt(ctx, data, offset) })

@@ -25,13 +25,16 @@ type feed struct {
 
 	sent, answered uint64        // orders
 	received       uint64        // reports
+	goneAt         uint64        // the latest of them to say that the workspace has gone
+	wanted         replica.Order // what the next pass is to ask, beside its push
 	flight         []tree.Change // pushed, and not yet answered
 	sending        chan struct{} // closed once the last order is written
 	// unsettled means that the flight is a conflict's, whose copy has yet to come home.
 	unsettled bool
-	paused    bool // calls in the sandbox wait for the next order
-	used      bool // a call was given its name
-	outdated  bool // it has to be opened again
+	conflicts []Conflict // that the last push met
+	paused    bool       // calls in the sandbox wait for the next order
+	used      bool       // a call was given its name
+	outdated  bool       // it has to be opened again
 	watching  bool
 	blind     string
 
@@ -50,7 +53,7 @@ func (m *Mirror) startFeed(ctx context.Context) error {
 	f.ctx, f.cancel = context.WithCancel(m.ctx)
 	defer context.AfterFunc(ctx, f.cancel)()
 	var err error
-	if f.stream, err = replica.Feed.Open(f.ctx, m.Conn, replica.FeedRequest{Name: f.name, Place: m.Place, Lasting: m.TwoWay}); err != nil {
+	if f.stream, err = replica.Feed.Open(f.ctx, m.Conn, replica.FeedRequest{Name: f.name, Place: m.Place}); err != nil {
 		f.cancel()
 		return err
 	}
@@ -89,7 +92,7 @@ func (m *Mirror) connect(ctx context.Context, mayCreate bool) error {
 	if m.feed != nil && m.awaitAnswer(ctx) != nil {
 		m.dropFeed()
 	}
-	own, err := m.seed(ctx, mayCreate)
+	own, err := m.reseed(ctx, mayCreate)
 	if err == nil {
 		err = m.checkSource()
 	}
@@ -113,10 +116,23 @@ func (m *Mirror) connect(ctx context.Context, mayCreate bool) error {
 		return err
 	}
 	m.dirty = tree.SetOf(fsbridge.Root)
-	if !m.TwoWay {
-		return nil
+	m.wipes.hear(false)
+	if err := m.recoverIntents(); err != nil || !m.TwoWay {
+		return err
 	}
 	return m.distrustAbsence()
+}
+
+// reseed is seed, with the host's files back that went along with an earlier sandbox.
+func (m *Mirror) reseed(ctx context.Context, mayCreate bool) (tree.Set, error) {
+	m.mendWipe()
+	earlier := m.journal.Header.Sandbox
+	own, err := m.seed(ctx, mayCreate)
+	if earlier != "" && earlier != m.journal.Header.Sandbox {
+		m.wipes.found()
+		m.mendWipe()
+	}
+	return own, err
 }
 
 // largestFile returns a size beyond which a file is neither on the host nor could come there.
@@ -136,7 +152,7 @@ func (m *Mirror) largestFile() int64 {
 func (m *Mirror) checkSource() error {
 	if source := m.journal.Header.Source; source != m.Workspace.Dir {
 		return fault.WithFix(fmt.Errorf("this sandbox holds a copy of %s, not of %s", source, m.Workspace.Dir),
-			"give each workspace a sandbox of its own with sandbox.scope, or start again with `sandbox recreate`")
+			"if sandbox.workspaceAccess was changed, change it back; or give each workspace a sandbox of its own with sandbox.scope; or start again with `sandbox recreate`")
 	}
 	return nil
 }
@@ -218,7 +234,12 @@ func (m *Mirror) absorb(report *replica.Report) (err error) {
 
 func (m *Mirror) believe(report *replica.Report) error {
 	f := m.feed
-	f.received++
+	if f.received++; report.Gone {
+		f.goneAt = f.received
+		m.wipes.found()
+	} else if f.asked == nil {
+		m.wipes.hear(report.Deleting && m.TwoWay)
+	}
 	if report.Ack != 0 {
 		if report.Ack != f.sent || f.answered == f.sent {
 			return errors.New("the sandbox answered an order that was not given")
@@ -283,12 +304,16 @@ func (m *Mirror) believeOpening(report *replica.Report) error {
 // land enters a push in the base, as far as it succeeded.
 func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
 	failures := make([]error, len(flight))
+	m.feed.conflicts = nil
 	for _, o := range outcomes {
 		if o.Index < 0 || o.Index >= len(flight) {
 			return errors.New("the sandbox answered a change that was not sent")
 		}
 		c := flight[o.Index]
-		if failures[o.Index] = o.Err.Err(); m.TwoWay && !inGit(c.Path) && tree.Conflict.Made(o.Aside, c.Path) {
+		if failures[o.Index] = o.Err.Err(); inGit(c.Path) || !tree.Conflict.Made(o.Aside, c.Path) {
+			continue
+		}
+		if m.feed.conflicts = append(m.feed.conflicts, Conflict{string(c.Path), string(o.Aside)}); m.TwoWay {
 			m.notice(fmt.Sprintf("conflict on %s: the host's version stays, and the sandbox's is kept as %s; `sync resolve` settles it", c.Path, o.Aside.Base()))
 		}
 	}
@@ -304,7 +329,7 @@ func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
 			if errors.Is(err, apply.ErrContent) && m.local != nil {
 				m.local.Suspect(c.Path)
 			}
-			m.failed(c.Path, err, "it could not be written in the sandbox")
+			m.failed(c, err, "it could not be written in the sandbox")
 		}
 	}
 	return m.journal.Record(m.ctx, made)

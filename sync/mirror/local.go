@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -165,7 +166,7 @@ func (m *Mirror) openLocal(ctx context.Context) error {
 	}
 	known, err := journal.LoadIndex(ctx, m.config.Dir, indexFile)
 	if err == nil {
-		m.local, err = m.scanSource(ctx, m.Workspace, known, m.TwoWay)
+		m.local, err = m.scanSource(ctx, m.Workspace, known, m.TwoWay || time.Now().Before(m.lingers))
 	}
 	return err
 }

@@ -23,7 +23,6 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
-	"clawbridge/sync/history"
 	"clawbridge/sync/journal"
 	"clawbridge/sync/replica"
 	"clawbridge/sync/tree"
@@ -70,6 +69,8 @@ type Settings struct {
 	UseGitignore bool
 	// TwoWay is mirror mode.
 	TwoWay bool
+	// Private means that Workspace stands in for one that the sandbox must not have.
+	Private bool
 }
 
 // A Link is the way to the sandbox.
@@ -120,10 +121,15 @@ type Mirror struct {
 	dirty   tree.Set
 	growth  tree.Growth
 	past    *past
+	intents intents
+	wipes   wipes
+	// lingers is until when both sides stay open in remote mode, for a further command.
+	lingers time.Time
 	// What keeps the sides apart.
 	skipped  map[tree.Path]string
 	told     tree.Set
 	attempts map[tree.Path]int
+	retried  time.Time
 	retries  map[tree.Path]time.Time
 	trouble  error // of the last work that nobody waited for
 }
@@ -177,6 +183,7 @@ func (m *Mirror) Close() error {
 	m.dropFeed()
 	m.workers.Wait()
 	m.dropLocal()
+	m.intents.close()
 	err := m.past.close()
 	if m.journal != nil {
 		err = errors.Join(err, m.journal.Close())
@@ -259,7 +266,9 @@ func (m *Mirror) Prepare(ctx context.Context, user User, settings Settings, link
 		if m.TwoWay {
 			err = m.connect(ctx, mayCreate)
 		} else {
-			_, err = m.seed(ctx, mayCreate)
+			if _, err = m.seed(ctx, mayCreate); err == nil && m.Private {
+				err = m.checkSource()
+			}
 			m.poke() // to save the index
 		}
 		if err == nil {
@@ -310,49 +319,4 @@ func (m *Mirror) tracker(what string) tracker {
 			}
 		}, func() { m.activity.Store(nil) }
 	}
-}
-
-// past is the history of the workspace, and the turn that is being written.
-type past struct {
-	source string
-	dir    fsbridge.FS
-	*history.Store
-	turn *history.Recorder
-	call uint64 // the run of calls that turn is for, or 0
-}
-
-func (m *Mirror) openPast() (*past, error) {
-	if m.past == nil || m.past.source != m.Workspace.Dir {
-		dir, err := m.config.History(m.Workspace.Dir)
-		if err != nil {
-			return nil, err
-		}
-		m.past.close()
-		m.past = &past{source: m.Workspace.Dir, dir: dir, Store: history.New(dir)}
-	}
-	return m.past, nil
-}
-
-// recorder continues the turn of the same run of calls, or starts one.
-func (p *past) recorder(cause string, call uint64) *history.Recorder {
-	if p.turn == nil || call == 0 || call != p.call {
-		p.endTurn()
-		p.turn, p.call = p.Begin(cause), call
-	}
-	return p.turn
-}
-
-func (p *past) endTurn() {
-	if p != nil && p.turn != nil {
-		p.turn.Close()
-		p.turn = nil
-	}
-}
-
-func (p *past) close() error {
-	if p == nil {
-		return nil
-	}
-	p.endTurn()
-	return p.dir.Close()
 }

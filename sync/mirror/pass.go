@@ -27,6 +27,9 @@ func (m *Mirror) plan(named tree.Set) (reconcile.Plan, error) {
 	if err := m.journal.Record(m.ctx, plan.Agreed); err != nil {
 		return plan, err
 	}
+	if err := m.intents.write(m.ctx, m.config.Dir, m.journal, plan); err != nil {
+		return plan, fmt.Errorf("write the mirror's state: %w", err)
+	}
 	m.dirty = tree.Set{}
 	m.noteSkips(plan)
 	return plan, nil
@@ -64,16 +67,23 @@ func (m *Mirror) pass() error {
 	for _, p := range collisions {
 		plan.ToRemote = append(plan.ToRemote, tree.Change{Path: p})
 	}
-	if len(plan.ToRemote) > 0 || f.paused || f.watching != m.watching.Load() {
+	if len(plan.ToRemote) > 0 || m.owesOrder() {
 		m.push(plan.ToRemote)
 		f.unsettled = len(plan.Conflicts)+len(collisions) > 0
 	}
 	return m.tell()
 }
 
+// owesOrder reports whether the sandbox has to be told something, even with nothing to push.
+func (m *Mirror) owesOrder() bool {
+	f := m.feed
+	return f.paused || f.watching != m.watching.Load() || f.wanted != replica.Order{}
+}
+
 func (m *Mirror) push(changes []tree.Change) {
 	m.findSources(changes, m.feed.remote)
-	m.order(replica.Order{}, changes)
+	m.order(m.feed.wanted, changes)
+	m.feed.wanted = replica.Order{}
 }
 
 // findSources has changes to a side use what it holds already.
@@ -112,6 +122,7 @@ func (m *Mirror) bringHome(changes []tree.Change, cause string, call uint64) (co
 	for i, c := range changes {
 		switch failure := failures[c.Path]; {
 		case failure == nil:
+			agreed[i].From = c.From
 			if made = append(made, agreed[i]); c.Copies() { // a file that was moved stays whose it was
 				agreed[i].Want.FromSandbox = m.local.Tree.Get(c.Path).FromSandbox
 			}
@@ -124,8 +135,11 @@ func (m *Mirror) bringHome(changes []tree.Change, cause string, call uint64) (co
 		case errors.Is(failure, apply.ErrContent) && c.NeedsContent():
 			m.retries[c.Path] = time.Time{} // the sandbox has changed it again, and will say so
 		default:
-			m.failed(c.Path, failure, "it could not be written on the host")
+			m.failed(c, failure, "it could not be written on the host")
 		}
+	}
+	if len(made) > 0 {
+		m.wipes.note(m.past.turn.ID(), made)
 	}
 	return collisions, errors.Join(err, m.journal.Record(m.ctx, made))
 }

@@ -146,6 +146,12 @@ func TestOneFailingEntryStopsNoOtherAndIsTriedAgain(t *testing.T) {
 	w.expect("what is skipped", w.skipped(), "data")
 	w.expect("the host", w.sh(w.here, "ls -A"), "dir link")
 	w.host.full.Store(false)
+	w.guest.full.Store(true)
+	w.sh(w.here, "echo 2 > ours")
+	w.turn("true")
+	w.expect("the host after the next call", w.sh(w.here, "cat data"), "1")
+	w.guest.full.Store(false)
+	w.expect("the next call", w.turn("cat ours"), "2")
 	w.expect("what is skipped", w.skipped(), "")
 	w.expectSame()
 }
@@ -204,7 +210,7 @@ func TestPowerCutNeverPassesAnEmptiedFileOffAsAnEdit(t *testing.T) {
 
 func TestUnknownFormatsAreRefusedAndKept(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"host/mirror/journal", "host/mirror/index", "host/mirror/told", "sandbox/state/seed", "sandbox/state/index"} {
+	for _, file := range []string{"host/mirror/journal", "host/mirror/index", "host/mirror/told", "host/mirror/intents", "sandbox/state/seed", "sandbox/state/index"} {
 		w := newWorld(t)
 		w.sh(w.here, "touch a")
 		w.turn("true")

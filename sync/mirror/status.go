@@ -2,17 +2,12 @@ package mirror
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"clawbridge/fsbridge"
-	"clawbridge/sync/apply"
-	"clawbridge/sync/internal/record"
-	"clawbridge/sync/reconcile"
-	"clawbridge/sync/replica"
 	"clawbridge/sync/tree"
 )
 
@@ -154,91 +149,4 @@ func (m *Mirror) originalOf(aside tree.Path) tree.Path {
 		}
 	}
 	return original
-}
-
-// noteSkips replaces what is known of the paths that plan considered.
-func (m *Mirror) noteSkips(plan reconcile.Plan) {
-	roots := tree.SetOf(plan.Roots...)
-	maps.DeleteFunc(m.skipped, func(p tree.Path, _ string) bool { return roots.Covers(p) })
-	maps.DeleteFunc(m.retries, func(p tree.Path, _ time.Time) bool { return roots.Covers(p) })
-	for _, skip := range plan.Skipped {
-		if skip.Reason != heldReason {
-			m.skipped[skip.Path] = skip.Reason
-		}
-	}
-}
-
-// A change that lost a race is tried this often at once. One that failed waits for retryAfter.
-const (
-	maxAttempts = 3
-	retryAfter  = 30 * time.Second
-)
-
-func (m *Mirror) succeeded(p tree.Path) { delete(m.attempts, p) }
-
-func (m *Mirror) failed(p tree.Path, err error, what string) {
-	if errors.Is(err, apply.ErrNotEmpty) && (m.local == nil || m.local.Tree.Get(p) == nil || m.feed.remote.Get(p) == nil) {
-		return // it stays for the sake of the ignored files in it
-	}
-	if m.attempts[p]++; replica.Passing(err) && m.attempts[p] < maxAttempts {
-		m.dirty.Add(p)
-		return
-	}
-	delete(m.attempts, p)
-	m.skipped[p], m.retries[p] = fmt.Sprintf("%s: %.300s", what, err), time.Now().Add(retryAfter)
-	if replica.Passing(err) {
-		m.retries[p] = time.Time{}
-	}
-}
-
-func (m *Mirror) retryDue(now time.Time) {
-	for p, due := range m.retries {
-		if !now.Before(due) {
-			m.dirty.Add(p)
-		}
-	}
-}
-
-const (
-	toldFile   tree.Path                  = "told"
-	toldFormat record.Format[[]tree.Path] = "told 1"
-	maxTold                               = 3
-)
-
-func loadTold(ctx context.Context, dir fsbridge.FS) (tree.Set, error) {
-	groups, err := toldFormat.ReadAll(ctx, dir, toldFile)
-	if fsbridge.IsAbsent(err) {
-		err = nil
-	}
-	return tree.SetOf(slices.Concat(groups...)...), err
-}
-
-// tell gives notice of each skipped path once, also across restarts.
-func (m *Mirror) tell() error {
-	fresh := tree.Set{}
-	for p := range m.skipped {
-		if !m.told.Has(p) {
-			fresh.Add(p)
-		}
-	}
-	// A path that is being tried again is not forgotten until that is over.
-	retrying := len(m.attempts) > 0 || m.feed != nil && len(m.feed.flight) > 0
-	if len(fresh) == 0 && (retrying || len(m.told) == len(m.skipped)) {
-		return nil
-	}
-	for i, p := range fresh.Sorted() {
-		if i == maxTold {
-			m.notice(fmt.Sprintf("not copied either: %s; `sync status` lists all", count(len(fresh)-i, "more path")))
-			break
-		}
-		m.notice(fmt.Sprintf("%s is not copied: %s", p, m.skipped[p]))
-	}
-	if !retrying {
-		m.told = tree.Set{}
-	}
-	for p := range m.skipped {
-		m.told.Add(p)
-	}
-	_, err := toldFormat.Write(m.ctx, m.config.Dir, toldFile, fsbridge.Replace, slices.Chunk(m.told.Sorted(), record.GroupSize))
-	return err
 }

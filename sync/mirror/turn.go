@@ -12,39 +12,45 @@ import (
 )
 
 // View returns the mirror as a view for one call of user's.
-func (m *Mirror) View(user User) order.View { return view{m, user} }
+func (m *Mirror) View(user User) order.View { return &view{Mirror: m, user: user} }
 
 type view struct {
 	*Mirror
-	user User
+	user        User
+	wipesBefore int
 }
 
 // Ahead implements [order.View].
-func (v view) Ahead(ctx context.Context) (mark order.Mark, err error) {
+func (v *view) Ahead(ctx context.Context) (mark order.Mark, err error) {
 	m := v.Mirror
 	err = m.with(ctx, v.user, func() error {
-		m.retryDue(time.Now())
+		m.retryDue()
 		if err := m.advance(ctx, false); err != nil {
 			return err
 		}
-		mark, m.feed.used = order.Mark{Feed: m.feed.name, Seq: m.feed.sent}, true
+		mark, m.feed.used, v.wipesBefore = order.Mark{Feed: m.feed.name, Seq: m.feed.sent}, true, m.wipes.count
 		return nil
 	})
 	return mark, err
 }
 
 // CatchUp implements [order.View].
-func (v view) CatchUp(ctx context.Context, mark order.Mark) error {
+func (v *view) CatchUp(ctx context.Context, mark order.Mark) error {
 	m := v.Mirror
-	return m.with(ctx, v.user, func() error {
+	return m.with(ctx, v.user, func() (err error) {
 		f := m.feed
-		if f == nil || f.name != mark.Feed || mark.Lost || m.await(ctx, func() bool { return f.received >= mark.Seq }) != nil {
-			return m.exchange(ctx, replica.Order{Report: true})
+		lost := f == nil || f.name != mark.Feed || mark.Lost || m.await(ctx, func() bool { return f.received >= mark.Seq }) != nil
+		if lost {
+			err = m.exchange(ctx, replica.Order{Report: true})
 		}
-		if len(m.dirty) == 0 && !f.paused && !f.unsettled && (f.vanished.held || len(f.vanished.paths) == 0) {
-			return nil
+		if err == nil && (lost || len(m.dirty) > 0 || f.paused || f.unsettled || !f.vanished.held && len(f.vanished.paths) > 0) {
+			err = m.settle(ctx, lost)
 		}
-		return m.settle(ctx, false)
+		// A wipe that the call waited out at its start took nothing of the call's.
+		if err == nil && m.wipes.count != v.wipesBefore && (lost || m.feed != f || f.goneAt > mark.Seq) {
+			return errWiped
+		}
+		return err
 	})
 }
 
@@ -71,7 +77,7 @@ func (m *Mirror) advance(ctx context.Context, final bool) error {
 			return err
 		}
 		f := m.feed
-		if len(m.dirty) == 0 && !f.paused && f.watching == m.watching.Load() {
+		if len(m.dirty) == 0 && !m.owesOrder() {
 			return nil
 		}
 		if f.answered != f.sent {
@@ -126,11 +132,20 @@ func (m *Mirror) hear(ctx context.Context, o replica.Order) error {
 	return m.survey(ctx)
 }
 
+// exchange is hear, with the host's changes in the same flight.
 func (m *Mirror) exchange(ctx context.Context, o replica.Order) error {
-	if err := m.hear(ctx, o); err != nil {
+	before := m.feed
+	if err := m.survey(ctx); err != nil || m.feed != before {
 		return err
 	}
-	return m.settle(ctx, true)
+	m.feed.wanted = o
+	if err := m.advance(ctx, false); err != nil {
+		return err
+	}
+	if err := m.awaitAnswer(ctx); err != nil {
+		return err
+	}
+	return m.survey(ctx)
 }
 
 // Sync makes one full pass, trusting no watcher, and returns when both sides agree as far as they can.
@@ -139,7 +154,7 @@ func (m *Mirror) Sync(ctx context.Context, user User) (status Status, err error)
 		if m.local != nil {
 			m.local.Suspect(fsbridge.Root)
 		}
-		if err := m.hear(ctx, replica.Order{Rescan: true}); err != nil {
+		if err := m.exchange(ctx, replica.Order{Rescan: true}); err != nil {
 			return err
 		}
 		m.dirty.Add(fsbridge.Root)
@@ -195,7 +210,9 @@ func (m *Mirror) background() {
 				m.dropFeed() // or the calls that wait for a pass would wait for ever
 			}
 			if !m.watching.Load() || !m.TwoWay {
-				m.trouble = nil
+				if m.trouble = nil; time.Now().Before(m.lingers) {
+					due = time.After(time.Until(m.lingers))
+				}
 				return nil
 			}
 			if m.trouble = err; err != nil && looked || len(m.notices) > told {
@@ -210,7 +227,7 @@ func (m *Mirror) background() {
 			if v := &m.feed.vanished; len(v.paths) > 0 && !v.held {
 				due = time.After(quietSpell)
 			} else if len(m.retries) > 0 {
-				due = time.After(retryAfter)
+				due = time.After(retryTick)
 			}
 			return nil
 		})
@@ -222,6 +239,9 @@ var errUnprepared = errors.New("the sandbox cannot be reached")
 func (m *Mirror) tend(looked bool) error {
 	news, err := m.absorbReady()
 	watched, f := m.watching.Load(), m.feed
+	if watched && time.Since(m.retried) >= retryTick {
+		m.retryDue()
+	}
 	switch {
 	case m.prepared.Load() == nil:
 		return cmp.Or(m.trouble, errUnprepared)
@@ -230,9 +250,6 @@ func (m *Mirror) tend(looked bool) error {
 	case f == nil && (!watched || !looked && m.trouble != nil):
 		return cmp.Or(err, m.trouble)
 	case f == nil, looked, f.paused && f.used, f.watching != watched, len(m.dirty) > 0 && (news || watched):
-		if looked {
-			m.retryDue(time.Now())
-		}
 		return m.advance(m.ctx, false)
 	}
 	return nil

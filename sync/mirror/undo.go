@@ -12,6 +12,68 @@ import (
 	"clawbridge/sync/tree"
 )
 
+// past is the history of the workspace, and the turn that is being written.
+type past struct {
+	source string
+	dir    fsbridge.FS
+	*history.Store
+	turn *history.Recorder
+	call uint64 // the run of calls that turn is for, or 0
+}
+
+func (m *Mirror) openPast() (*past, error) {
+	if m.past == nil || m.past.source != m.Workspace.Dir {
+		dir, err := m.config.History(m.Workspace.Dir)
+		if err != nil {
+			return nil, err
+		}
+		m.past.close()
+		m.past = &past{source: m.Workspace.Dir, dir: dir, Store: history.New(dir)}
+	}
+	return m.past, nil
+}
+
+// recorder continues the turn of the same run of calls, or starts one.
+func (p *past) recorder(cause string, call uint64) *history.Recorder {
+	if p.turn == nil || call == 0 || call != p.call {
+		p.endTurn()
+		p.turn, p.call = p.Begin(cause), call
+	}
+	return p.turn
+}
+
+func (p *past) endTurn() {
+	if p != nil && p.turn != nil {
+		p.turn.Close()
+		p.turn = nil
+	}
+}
+
+func (p *past) close() error {
+	if p == nil {
+		return nil
+	}
+	p.endTurn()
+	return p.dir.Close()
+}
+
+// reopenTurn readies an entry of the history, and the host's side, for taking that entry back.
+func (m *Mirror) reopenTurn(ctx context.Context, id int) (*history.Turn, error) {
+	past, err := m.openPast()
+	if err != nil {
+		return nil, err
+	}
+	past.endTurn()
+	turn, err := past.Load(m.ctx, id)
+	if err == nil {
+		err = m.refreshLocal()
+	}
+	if err == nil {
+		err = m.openLocal(ctx)
+	}
+	return turn, err
+}
+
 // A Turn is one entry of the history, for the user.
 type Turn struct {
 	ID      int      `json:"id"`
@@ -51,24 +113,13 @@ type Undone struct {
 	Outcome
 }
 
-// Undo takes back the turn with this id, but for the paths that have changed
-// since. It is a turn itself. It needs no sandbox: the next pass takes it there.
+// Undo takes back the turn with this id, but for the paths that have changed since.
+// It is a turn itself. It needs no sandbox: the next pass takes it there.
 func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Link, id int) (out Undone, err error) {
 	err = m.with(ctx, user, func() error {
 		m.rebind(&binding{settings, link})
 		defer m.leave()
-		past, err := m.openPast()
-		if err != nil {
-			return err
-		}
-		past.endTurn()
-		turn, err := past.Load(m.ctx, id)
-		if err == nil {
-			err = m.refreshLocal()
-		}
-		if err == nil {
-			err = m.openLocal(ctx)
-		}
+		turn, err := m.reopenTurn(ctx, id)
 		if err != nil {
 			return err
 		}

@@ -25,6 +25,9 @@ import (
 // rest is a small part of its time on the link.
 const InlineBytes = 8 << 20
 
+// deletingSpell is the longest pause that a removal of the whole workspace is expected to make.
+const deletingSpell = time.Second
+
 var errEnded = fault.Unavailable.Errorf("the mirror broke off before the workspace's latest changes reached the sandbox, so nothing was run; `sync` says why")
 
 // A feed is the sandbox's end of one mirror.
@@ -45,7 +48,9 @@ type feed struct {
 	watching bool
 	calls    []context.Context // those that are running
 	call     uint64
-	jobs     bool // one was running at the last look
+	jobs     bool              // one was running at the last look
+	orphans  []context.Context // the calls that were running when the workspace last went
+	deleted  time.Time         // when a look last found a deletion, until the host is told that this has passed
 }
 
 var _ order.Feed = (*feed)(nil)
@@ -123,6 +128,7 @@ func (f *feed) open(opening *Opening, report *Report) error {
 		return err
 	}
 	f.dropIndex()
+	f.deleted = time.Time{}
 	marker, err := f.readMarker(f.ctx, f.Place)
 	if err != nil {
 		return err
@@ -132,7 +138,7 @@ func (f *feed) open(opening *Opening, report *Report) error {
 		f.own = tree.SetOf(marker.Own...)
 	}
 	f.index, err = scan.Open(f.ctx, f.trees, f.Place.Workspace, scan.Options{
-		Ignores: opening.Rules.Compile().Ignores, Known: known, Watch: f.Lasting, MaxRead: opening.MaxFileBytes,
+		Ignores: opening.Rules.Compile().Ignores, Known: known, Watch: true, MaxRead: opening.MaxFileBytes,
 	})
 	if err != nil {
 		return err
@@ -200,11 +206,15 @@ func (f *feed) look(report *Report) error {
 	changes, err := f.index.Refresh(f.ctx)
 	if errors.Is(err, scan.ErrRootGone) {
 		f.dropIndex()
+		f.orphans = slices.Clone(f.calls)
 		return nil
 	} else if err != nil || len(changes) == 0 {
 		return err
 	}
 	report.Updates = f.updatesOf(changes)
+	if slices.ContainsFunc(changes, func(c tree.Change) bool { return c.Want == nil }) {
+		f.deleted = time.Now()
+	}
 	// The host has to fill an emptied workspace again before anything runs in it.
 	report.Paused = report.Paused || f.index.Tree.Len() == 0 && !f.attended()
 	return nil
@@ -251,7 +261,7 @@ func (f *feed) send(report *Report) error {
 	if f.index != nil && f.index.Blind() != nil {
 		report.Blind = f.index.Blind().Error()
 	}
-	report.Paused = report.Paused || report.Gone
+	report.Paused, report.Deleting = report.Paused || report.Gone, !f.deleted.IsZero()
 	f.paused = f.paused || report.Paused
 	f.reported++
 	close(f.moved)
@@ -266,7 +276,11 @@ func (f *feed) reportNews() error {
 	}
 	report := &Report{}
 	err := f.look(report)
-	if err == nil && (f.index == nil || len(report.Updates) > 0) {
+	calmed := !f.deleted.IsZero() && time.Since(f.deleted) >= deletingSpell
+	if calmed {
+		f.deleted = time.Time{}
+	}
+	if err == nil && (f.index == nil || len(report.Updates) > 0 || calmed) {
 		err = f.send(report)
 	}
 	if err != nil {
@@ -316,6 +330,9 @@ func (f *feed) Flush(ctx context.Context) (uint64, error) {
 	if at := slices.Index(f.calls, ctx); at >= 0 {
 		f.calls = slices.Delete(f.calls, at, at+1)
 	}
+	if slices.Contains(f.orphans, ctx) {
+		return 0, scan.ErrRootGone
+	}
 	select {
 	case <-f.ended:
 		return 0, errEnded
@@ -324,26 +341,32 @@ func (f *feed) Flush(ctx context.Context) (uint64, error) {
 	}
 }
 
-// watch reports changes as they happen, while the host wants that.
+// watch reports changes as they happen, while the host wants that, and how a run of deletions ends.
 func (f *feed) watch() {
 	for {
 		var changed <-chan struct{}
+		var calm <-chan time.Time
 		var rest time.Duration
 		f.mu.Lock()
 		moved := f.moved
 		if f.watching && f.index != nil {
 			changed, rest = f.index.Changed(), f.index.Rest()
 		}
+		if !f.deleted.IsZero() && f.index != nil {
+			calm = time.After(deletingSpell - time.Since(f.deleted))
+		}
 		f.mu.Unlock()
 		select {
 		case <-f.ended:
 			return
 		case <-moved:
+			continue
+		case <-calm:
 		case <-changed:
 			time.Sleep(rest)
-			f.mu.Lock()
-			_ = f.reportNews() // a failure ends the feed
-			f.mu.Unlock()
 		}
+		f.mu.Lock()
+		_ = f.reportNews() // a failure ends the feed
+		f.mu.Unlock()
 	}
 }

@@ -88,8 +88,6 @@ func (b Borrowed) Has(i int) bool { return i/8 < len(b) && b[i/8]&(1<<(i%8)) != 
 type FeedRequest struct {
 	Name  string
 	Place Place
-	// Lasting means that there will be more than a report or two, so that watching pays.
-	Lasting bool
 }
 
 // An Order is what the host asks on a feed. Unless its Report is Paused, calls may go ahead after it.
@@ -123,6 +121,9 @@ type Report struct {
 	Digest *tree.Digest
 	// Gone means that the workspace was removed or replaced, and has to be opened again.
 	Gone bool
+	// Deleting means that something was deleted a moment ago, as by a removal of the workspace that
+	// has not got to its end. A further report says when that has passed.
+	Deleting bool
 	// Paused means that calls wait for the host's next order.
 	Paused bool
 	// Call numbers the latest run of overlapping calls. Unattended means that it had ended, and

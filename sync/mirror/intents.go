@@ -1,0 +1,99 @@
+package mirror
+
+import (
+	"context"
+	"slices"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/internal/record"
+	"clawbridge/sync/journal"
+	"clawbridge/sync/reconcile"
+	"clawbridge/sync/tree"
+)
+
+const (
+	intentsFile     tree.Path                 = "intents"
+	intentsFormat   record.Format[intentPage] = "intents 1"
+	maxStaleIntents                           = 10_000
+)
+
+// intents is the latest plan, on the disk. A change enters the base only after it is made, and a
+// break can come in between. The copy that we made would then pass for that side's own edit, and
+// be in conflict with the next version from the other.
+type intents struct {
+	log  *record.Log[intentPage]
+	rows int
+}
+
+type intentPage struct {
+	// Sandbox, the journal's, starts a plan, which replaces all before it.
+	Sandbox           string        `cbor:",omitempty"`
+	ToLocal, ToRemote []tree.Change `cbor:",omitempty"` // Was is the base's entry
+}
+
+func (in *intents) write(ctx context.Context, dir fsbridge.FS, j *journal.Journal, plan reconcile.Plan) (err error) {
+	rows := len(plan.ToLocal) + len(plan.ToRemote)
+	if rows+len(plan.Agreed) == 0 {
+		return nil
+	}
+	if in.rows > maxStaleIntents {
+		in.close()
+	}
+	if in.log == nil {
+		if in.log, err = intentsFormat.Open(ctx, dir, intentsFile, 0, 0); err != nil {
+			return err
+		}
+	}
+	fromBase := func(changes []tree.Change) (rows []tree.Change) {
+		for _, c := range changes {
+			rows = append(rows, tree.Change{Path: c.Path, Was: j.Base.Get(c.Path), Want: c.Want})
+		}
+		return rows
+	}
+	pages := []intentPage{{Sandbox: j.Header.Sandbox}}
+	for group := range slices.Chunk(plan.ToLocal, record.GroupSize) {
+		pages = append(pages, intentPage{ToLocal: fromBase(group)})
+	}
+	for group := range slices.Chunk(plan.ToRemote, record.GroupSize) {
+		pages = append(pages, intentPage{ToRemote: fromBase(group)})
+	}
+	in.rows += rows + 1
+	if err = in.log.Append(ctx, pages...); err != nil {
+		in.close()
+	}
+	return err
+}
+
+func (in *intents) close() {
+	if in.log != nil {
+		in.log.Close()
+	}
+	*in = intents{}
+}
+
+// recoverIntents follows an opening. It enters in the base what the latest plan turns out to have done.
+func (m *Mirror) recoverIntents() error {
+	var done []tree.Change
+	var sandbox string
+	find := func(changes []tree.Change, side *tree.Tree) {
+		for _, c := range changes {
+			if now := side.Get(c.Path); tree.Same(now, c.Want) && tree.Same(m.journal.Base.Get(c.Path), c.Was) {
+				done = append(done, tree.Change{Path: c.Path, Want: now})
+			}
+		}
+	}
+	_, err := intentsFormat.Read(m.ctx, m.config.Dir, intentsFile, func(page intentPage) {
+		if page.Sandbox != "" {
+			done, sandbox = nil, page.Sandbox
+		}
+		if sandbox == m.journal.Header.Sandbox {
+			find(page.ToLocal, m.local.Tree)
+			find(page.ToRemote, m.feed.remote)
+		}
+	})
+	if err != nil && !fsbridge.IsAbsent(err) {
+		return err
+	}
+	slices.SortStableFunc(done, tree.ByPath)
+	return m.journal.Record(m.ctx, done)
+}
