@@ -166,7 +166,7 @@ func TestMirrorNeverTakesALostSandboxForDeletions(t *testing.T) {
 	whole("the seed")
 	e.Check(os.RemoveAll(seedRoot(e)))
 	whole("its root was removed")
-	e.Sh(`rm -rf "$PWD"`)
+	e.Fails(125, []string{"workspace was removed"}, "run", "--", "sh", "-c", `rm -rf "$PWD"`)
 	whole("a command removed its workspace")
 	mirrorBehindOurBack(e, "rm -r *")
 	whole("it was emptied")

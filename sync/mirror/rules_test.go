@@ -329,9 +329,11 @@ func TestCallThatWaitsForAPassFailsWhenThePassDoes(t *testing.T) {
 	w := newWorld(t)
 	w.sh(w.here, "echo 1 > f")
 	w.turn("true")
-	w.sh(w.here, "chmod +x f")
+	w.sh(w.here, "chmod +x f; touch g")
 	w.sh(w.there, "echo 2 > f")
-	w.host.dead.Store(true)
+	w.host.stepping.Lock()
+	w.guest.step = func(*machine) { w.host.dead.Store(true) }
+	w.host.stepping.Unlock()
 	if err := w.tryTurn(func() { t.Error("the call ran") }); !errors.Is(err, fault.Unavailable) {
 		t.Fatal(err)
 	}
