@@ -34,7 +34,7 @@ user.name=Me; myself
 user.email=me@example.com
 `
 	for _, text := range []string{config, strings.ReplaceAll(config, "\n", "\r\n")} {
-		scrubbed, file := scrub([]byte(text)), filepath.Join(t.TempDir(), "config")
+		scrubbed, file := scrub([]byte(text), false), filepath.Join(t.TempDir(), "config")
 		if len(scrubbed) != len(text) || strings.Contains(string(scrubbed), "RET") {
 			t.Errorf("scrubbed: %q", scrubbed)
 		}

@@ -13,8 +13,10 @@ const (
 	// Kept is where a sandbox's commits hang once the host's refs have taken their place.
 	Kept = "refs/clawbridge/kept/"
 
-	maxRefBytes    = 4096
-	maxPackedBytes = 64 << 20
+	// MaxPackedBytes bounds a list of refs.
+	MaxPackedBytes = 64 << 20
+
+	maxRefBytes = 4096
 )
 
 // A Ref is a name, such as HEAD or refs/heads/main, and the object that it holds.
@@ -76,17 +78,25 @@ func readLoose(ctx context.Context, fs fsbridge.FS, p tree.Path) (object string,
 }
 
 func readPacked(ctx context.Context, fs fsbridge.FS, dir tree.Path) (map[string]string, []byte, error) {
-	text, err := fsbridge.ReadFile(ctx, fs, dir.Join("packed-refs"), maxPackedBytes)
+	text, err := fsbridge.ReadFile(ctx, fs, dir.Join("packed-refs"), MaxPackedBytes)
 	if err != nil && !fsbridge.IsAbsent(err) {
 		return nil, nil, err
 	}
 	objects := map[string]string{}
-	for line := range strings.Lines(string(text)) {
-		if object, name, ok := strings.Cut(strings.TrimSpace(line), " "); ok && IsObject(object) {
-			objects[name] = object
-		}
+	for _, ref := range ParseRefs(string(text)) {
+		objects[ref.Name] = ref.Object
 	}
 	return objects, text, nil
+}
+
+// ParseRefs reads lines of an object and a name, as in packed-refs or from `git show-ref`.
+func ParseRefs(text string) (refs []Ref) {
+	for line := range strings.Lines(text) {
+		if object, name, ok := strings.Cut(strings.TrimSpace(line), " "); ok && IsObject(object) {
+			refs = append(refs, Ref{name, object})
+		}
+	}
+	return refs
 }
 
 // Packed returns the hash that branch's file would have, were it not in packed-refs.

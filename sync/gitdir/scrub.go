@@ -18,21 +18,33 @@ const (
 	wantedSections = "extensions user init index core remote branch submodule pull push"
 )
 
-// Scrubbed returns trees in which a repository's config reads without its credentials. It keeps
-// its length, so that its size and stamp stay true.
-func Scrubbed(trees fsbridge.Trees) fsbridge.Trees { return scrubbedTrees{trees} }
+// ForSandbox returns trees in which the workspace at dir reads as the sandbox is to get it. A
+// repository's config has no credentials, but keeps its length, so that its size and stamp stay true.
+// A linked worktree has its repository inside it.
+func ForSandbox(trees fsbridge.Trees, dir string) fsbridge.Trees {
+	if joined, ok := findWorktree(trees, dir); ok {
+		return scrubbedTrees{joined, true}
+	}
+	return scrubbedTrees{trees, false}
+}
 
-type scrubbedTrees struct{ fsbridge.Trees }
+type scrubbedTrees struct {
+	fsbridge.Trees
+	joined bool
+}
 
 func (t scrubbedTrees) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
 	opened, err := t.Trees.Open(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
-	return scrubbedFS{opened}, nil
+	return scrubbedFS{opened, t.joined}, nil
 }
 
-type scrubbedFS struct{ fsbridge.FS }
+type scrubbedFS struct {
+	fsbridge.FS
+	joined bool
+}
 
 func (s scrubbedFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm fs.FileMode) (fsbridge.File, error) {
 	file, err := s.FS.Open(ctx, p, flags, perm)
@@ -44,7 +56,7 @@ func (s scrubbedFS) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.Op
 		file.Close()
 		return nil, err
 	}
-	return scrubbedFile{file, bytes.NewReader(scrub(text))}, nil
+	return scrubbedFile{file, bytes.NewReader(scrub(text, s.joined && p.Dir() == dotGit))}, nil
 }
 
 type scrubbedFile struct {
@@ -78,9 +90,13 @@ var patterns = sync.OnceValue(func() (p struct{ header, setting, wanted, secret 
 	return p
 })
 
-// scrub keeps a config's harmless settings, and pads the rest with newlines.
-func scrub(text []byte) []byte {
+// scrub keeps a config's harmless settings, and pads the rest with newlines. For a linked worktree
+// it also drops those that describe the main checkout.
+func scrub(text []byte, linked bool) []byte {
 	p := patterns()
+	wanted := func(key string) bool {
+		return p.wanted.MatchString(key) && (!linked || key != "core.bare" && key != "core.worktree")
+	}
 	var kept []byte
 	section := ""
 	for rest := text; len(rest) > 0; {
@@ -96,7 +112,7 @@ func scrub(text []byte) []byte {
 				out = header[0]
 			}
 		}
-		if setting := p.setting.FindSubmatch(line); setting != nil && p.wanted.MatchString(section+"."+strings.ToLower(string(setting[1]))) {
+		if setting := p.setting.FindSubmatch(line); setting != nil && wanted(section+"."+strings.ToLower(string(setting[1]))) {
 			joined := bytes.ReplaceAll(bytes.ReplaceAll(setting[0], []byte("\\\r\n"), nil), []byte("\\\n"), nil)
 			out = append(out[:len(out):len(out)], p.secret.ReplaceAll(joined, []byte("$1$2"))...)
 		}

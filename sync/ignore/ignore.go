@@ -18,6 +18,8 @@ type Rules struct {
 	Lists [][]File
 	// Paths are left out with all that is below them, in any letter case.
 	Paths []tree.Path
+	// Tracked are files that git's own patterns do not hide, since git does not either.
+	Tracked []tree.Path
 }
 
 // A File is patterns, and the directory that they apply in.
@@ -28,10 +30,11 @@ type File struct {
 	Git bool
 }
 
-// A Filter applies Rules. It is safe for concurrent use, but for Add.
+// A Filter applies Rules. It is safe for concurrent use, but for Add and Track.
 type Filter struct {
-	lists []list
-	paths []tree.Path
+	lists   []list
+	paths   []tree.Path
+	tracked tree.Set // with the directories above them
 }
 
 type list struct {
@@ -41,7 +44,8 @@ type list struct {
 
 // Compile prepares r.
 func (r Rules) Compile() *Filter {
-	f := &Filter{paths: r.Paths}
+	f := &Filter{paths: r.Paths, tracked: tree.Set{}}
+	f.Track(r.Tracked)
 	for _, files := range r.Lists {
 		f.lists = append(f.lists, list{Matcher: gitignore.New("")})
 		for _, file := range files {
@@ -56,6 +60,15 @@ func (f *Filter) Add(file File) {
 	last := &f.lists[len(f.lists)-1]
 	last.AddPatterns([]byte(file.Text), string(file.Dir))
 	last.git = file.Git
+}
+
+// Track extends [Rules.Tracked].
+func (f *Filter) Track(files []tree.Path) {
+	for _, p := range files {
+		for ; p != fsbridge.Root && !f.tracked.Has(p); p = p.Dir() {
+			f.tracked.Add(p)
+		}
+	}
 }
 
 // Ignores reports whether p is left out, for itself or for a directory above it.
@@ -77,7 +90,7 @@ func (f *Filter) Ignores(p tree.Path, isDir bool) bool {
 		} else if inside {
 			at = gitDir
 		}
-		if at != fsbridge.Root && list.MatchPath(string(at), isDir || at != p) {
+		if at != fsbridge.Root && (!list.git || !f.tracked.Has(at)) && list.MatchPath(string(at), isDir || at != p) {
 			return true
 		}
 	}

@@ -1,10 +1,15 @@
 package mirror_test
 
 import (
+	"context"
+	"fmt"
+	"io"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
+	"clawbridge/sync/mirror"
 	"clawbridge/sync/tree"
 )
 
@@ -76,4 +81,67 @@ func TestANameLikeTheImagesIsMirrored(t *testing.T) {
 	w := newWorld(t)
 	w.turn("echo 1 > my.sandbox-image-notes.md")
 	w.expectSame()
+}
+
+func (w *world) pullCommits() []mirror.Fetched {
+	w.t.Helper()
+	fetched, err := w.mirror.PullCommits(w.ctx, w, func(ctx context.Context, dir string, argv []string, stdin io.Reader, stdout io.Writer) error {
+		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+		cmd.Dir, cmd.Stdin, cmd.Stdout = dir, stdin, stdout
+		return cmd.Run()
+	})
+	w.check(err)
+	return fetched
+}
+
+func TestPullFindsACommitBehindAThousandBranches(t *testing.T) {
+	t.Parallel()
+	w := newGitWorld(t, `seq 1100 | sed "s|.*|$(git rev-parse HEAD) refs/heads/b&|" > .git/packed-refs`)
+	theirs := w.turn("git commit -q --allow-empty -m theirs; git rev-parse HEAD")
+	w.expect("the pull", fmt.Sprint(w.pullCommits()), "[{.git refs/remotes/sandbox/main "+theirs+"}]")
+}
+
+func TestPullReadsAReftable(t *testing.T) {
+	t.Parallel()
+	if exec.Command("git", "init", "--ref-format=reftable", t.TempDir()).Run() != nil {
+		t.Skip("git is older than 2.45, so it can make no such repository")
+	}
+	w := newGitWorld(t, "git refs migrate --ref-format=reftable")
+	theirs := w.turn("git commit -q --allow-empty -m theirs; git rev-parse HEAD")
+	w.expect("the pull", fmt.Sprint(w.pullCommits(), w.pullCommits()), "[{.git refs/remotes/sandbox/main "+theirs+"}] []")
+}
+
+func TestGitWorksInALinkedWorktree(t *testing.T) {
+	t.Parallel()
+	for _, main := range []string{"git clone -q workspace main", "git clone -q --bare workspace main"} {
+		w := newGitWorld(t, "cd ..; "+main+`; rm -rf workspace; cd main; git worktree add -q -b topic ../workspace
+			git config user.name Me; git config user.email me@example.com; git config credential.helper SECRET`)
+		w.expect("the seed", w.turn("git status -sb; git log --format=%s; ! grep -r SECRET .git"), "## topic first")
+		w.sh(w.here, "echo 2 > a; git commit -qam ours; git -C ../main tag shared main")
+		w.expect("the host's commit", w.turn("git status -s; git log --format=%s; git tag"), "ours first shared")
+		theirs := w.turn("echo 3 > a; git commit -qam theirs; git rev-parse HEAD")
+		w.pullCommits()
+		w.expect("the host", w.sh(w.here, "test -f .git; git status -s; git rev-parse sandbox/topic"), "M a "+theirs)
+	}
+}
+
+func TestAGitFileAloneLeadsToNoRepository(t *testing.T) {
+	t.Parallel()
+	w := newGitWorld(t, "cd ..; mv workspace main; git -C main worktree add -q ../other; mkdir workspace; cp other/.git workspace")
+	w.expect("the sandbox", w.turn("find . -type f"), "./.git")
+	w.sh(w.here, "git worktree repair 2>&1; rm -r ../other; git -C ../main worktree repair $PWD")
+	w.stop()
+	w.expect("once the repository names it", w.turn("git log --format=%s"), "first")
+}
+
+func TestGitignoreHidesNoTrackedFile(t *testing.T) {
+	t.Parallel()
+	w := newGitWorld(t, `printf 'dist/\n*.env\n' > .gitignore; mkdir dist; touch dist/tracked dist/built a.env b.env mine
+		git add -f .gitignore dist/tracked a.env mine; git commit -qm more`)
+	w.settings.UseGitignore, w.settings.Ignore = true, []string{"mine"}
+	w.expect("the sandbox", w.turn("git status -s; ls *.env dist; echo 1 | tee dist/tracked > dist/theirs"), "D mine a.env dist: tracked")
+	w.expect("the host", w.sh(w.here, "cat dist/tracked; ls dist"), "1 built tracked")
+	w.sh(w.here, "git add -f b.env; git rm -q --cached a.env; echo secret > a.env")
+	w.expect("after the host's git add", w.turn("git add -f dist/theirs; ls *.env; cat a.env"), "a.env b.env")
+	w.expect("after the sandbox's", w.sh(w.here, "ls dist"), "built tracked")
 }

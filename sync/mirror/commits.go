@@ -22,6 +22,7 @@ type repository struct {
 	dir    tree.Path
 	onHost bool
 	refs   []gitdir.Ref
+	hosts  []gitdir.Ref // all of the host's
 	// lacking are those of refs whose objects the host does not have.
 	lacking []gitdir.Ref
 	known   []string // objects that need not be sent
@@ -29,7 +30,8 @@ type repository struct {
 
 const maxRepositories = 1000
 
-func (m *Mirror) repositories(ctx context.Context) (all []repository, err error) {
+// repositories reads reftables only if it may run git in the sandbox.
+func (m *Mirror) repositories(ctx context.Context, run Runner) (all []repository, err error) {
 	dirs := tree.Set{}
 	for p := range m.feed.remote.Below(fsbridge.Root) {
 		if _, inGit := tree.GitDirOf(p); inGit && p.Base() == "HEAD" && m.feed.remote.HasDir(p.Dir().Join("objects")) && !m.feed.own.Has(p) {
@@ -40,7 +42,7 @@ func (m *Mirror) repositories(ctx context.Context) (all []repository, err error)
 		return nil, fmt.Errorf("the sandbox holds over %d repositories", maxRepositories)
 	}
 	for _, dir := range dirs.Sorted() {
-		refs, err := ask[gitdir.Ref](ctx, m.Conn, replica.Refs, path.Join(m.Place.Workspace, string(dir)), nil)
+		refs, err := m.theirRefs(ctx, dir, run)
 		if err != nil {
 			return nil, err
 		}
@@ -51,6 +53,35 @@ func (m *Mirror) repositories(ctx context.Context) (all []repository, err error)
 		all = append(all, r)
 	}
 	return all, nil
+}
+
+// refsScript lists what [gitdir.Refs] does.
+const refsScript = `g() { git -c safe.directory='*' --git-dir=. "$@"; }
+g for-each-ref --format='%(objectname) %(refname)' && { g symbolic-ref -q HEAD >/dev/null || echo "$(g rev-parse HEAD) HEAD"; }`
+
+func (m *Mirror) theirRefs(ctx context.Context, gitDir tree.Path, run Runner) ([]gitdir.Ref, error) {
+	dir := path.Join(m.Place.Workspace, string(gitDir))
+	if run == nil || !m.feed.remote.HasDir(gitDir.Join("reftable")) {
+		return ask[gitdir.Ref](ctx, m.Conn, replica.Refs, dir, nil)
+	}
+	output, sink := io.Pipe()
+	defer output.Close()
+	go func() {
+		sink.CloseWithError(run(ctx, dir, []string{"sh", "-c", refsScript}, strings.NewReader(""), sink))
+	}()
+	text, err := io.ReadAll(io.LimitReader(output, gitdir.MaxPackedBytes))
+	if err != nil {
+		return nil, fault.WithFix(fmt.Errorf("list the refs of %s in the sandbox: %w", gitDir, err), "this needs sh and git 2.45 or later in the sandbox")
+	}
+	return gitdir.ParseRefs(string(text)), nil
+}
+
+func (m *Mirror) ourRefs(ctx context.Context, gitDir tree.Path) ([]gitdir.Ref, error) {
+	if !m.local.Tree.HasDir(gitDir.Join("reftable")) {
+		return gitdir.Refs(ctx, m.local.FS, gitDir)
+	}
+	text, _ := m.git(ctx, gitDir, nil, "for-each-ref", "--format=%(objectname) %(refname)") // without git, there are none
+	return gitdir.ParseRefs(text), nil
 }
 
 func (m *Mirror) sortRefs(ctx context.Context, r *repository, refs []gitdir.Ref) error {
@@ -66,11 +97,11 @@ func (m *Mirror) sortRefs(ctx context.Context, r *repository, refs []gitdir.Ref)
 		}
 	}
 	if r.onHost {
-		hosts, err := gitdir.Refs(ctx, m.local.FS, r.dir)
-		if err != nil {
+		var err error
+		if r.hosts, err = m.ourRefs(ctx, r.dir); err != nil {
 			return err
 		}
-		for _, ref := range hosts {
+		for _, ref := range r.hosts {
 			had[ref.Object] = true
 		}
 		// Without git, what no ref of the host's names counts as lacking.
@@ -101,12 +132,12 @@ func (m *Mirror) sortRefs(ctx context.Context, r *repository, refs []gitdir.Ref)
 // git runs the host's git on one of its repositories, with no hooks.
 func (m *Mirror) git(ctx context.Context, gitDir tree.Path, input io.Reader, args ...string) (string, error) {
 	dir := filepath.Join(m.Workspace.Dir, string(gitDir))
-	return git(ctx, dir, input, slices.Concat([]string{"--git-dir=" + dir, "-c", "core.hooksPath=/dev/null"}, args)...)
+	return git(ctx, m.Workspace.Dir, input, slices.Concat([]string{"--git-dir=" + dir, "-c", "core.hooksPath=/dev/null"}, args)...)
 }
 
 // unpulled describes the commits that only the sandbox has.
 func (m *Mirror) unpulled(ctx context.Context) (phrases []string, err error) {
-	all, err := m.repositories(ctx)
+	all, err := m.repositories(ctx, nil)
 	for _, r := range all {
 		var names []string
 		for _, ref := range r.lacking {
@@ -140,7 +171,7 @@ printf '%s\n' "$objects" | git -c safe.directory='*' --git-dir=. pack-objects --
 // It moves no branch and touches no file of the checkout.
 func (m *Mirror) PullCommits(ctx context.Context, user User, run Runner) (fetched []Fetched, err error) {
 	err = m.compared(ctx, user, func() error {
-		all, err := m.repositories(ctx)
+		all, err := m.repositories(ctx, run)
 		if err == nil && len(all) == 0 {
 			err = errors.New("the sandbox's workspace holds no git repository")
 		}
@@ -164,14 +195,19 @@ func (m *Mirror) fetchCommits(ctx context.Context, r repository, run Runner) (fe
 			return nil, err
 		}
 	}
-	hosts, err := gitdir.Refs(ctx, m.local.FS, r.dir)
-	if err != nil {
-		return nil, err
+	hosts, named := map[string]string{}, map[string]bool{}
+	for _, ref := range r.hosts {
+		hosts[ref.Name], named[ref.Object] = ref.Object, true
 	}
-	for _, ref := range r.refs[:min(len(r.refs), maxListed)] {
+	tried := 0
+	for _, ref := range r.refs {
 		home := gitdir.Ref{Name: homeOf(ref.Name), Object: ref.Object}
-		if slices.Contains(hosts, ref) && !slices.ContainsFunc(hosts, func(h gitdir.Ref) bool { return h.Name == home.Name }) || slices.Contains(hosts, home) {
+		needless := hosts[ref.Name] == ref.Object || strings.HasPrefix(ref.Name, gitdir.Kept) && named[ref.Object]
+		if needless && hosts[home.Name] == "" || hosts[home.Name] == ref.Object {
 			continue
+		}
+		if tried++; tried > maxListed {
+			return fetched, errors.Join(err, fault.WithFix(fmt.Errorf("%s has over %d new refs in the sandbox", r.dir, maxListed), "pull again for the rest"))
 		}
 		// git refuses a name that is no ref's, and the reflog keeps what the ref held before.
 		if _, failure := m.git(ctx, r.dir, nil, "update-ref", "--create-reflog", "-m", "pull --commits", home.Name, home.Object); failure != nil {

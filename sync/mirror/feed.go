@@ -332,5 +332,11 @@ func (m *Mirror) land(flight []tree.Change, outcomes []replica.Outcome) error {
 			m.failed(c, err, "it could not be written in the sandbox")
 		}
 	}
-	return m.journal.Record(m.ctx, made)
+	if m.journal.Record(m.ctx, made) != nil {
+		// The next pass meets the failure again. Ending the feed for it would leave the sandbox unwatched.
+		for _, c := range made {
+			m.dirty.Add(c.Path)
+		}
+	}
+	return nil
 }

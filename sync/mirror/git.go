@@ -29,10 +29,12 @@ func git(ctx context.Context, dir string, input io.Reader, args ...string) (stri
 	return string(out), nil
 }
 
+// anyOwner is for commands that run nothing which a repository's settings name.
+const anyOwner = "safe.directory=*"
+
 // obeyedByGit returns the absolute paths that git's settings for dir name as hooks or as further
 // settings. Where there is no git, or no such setting, there are none.
 func obeyedByGit(ctx context.Context, dir string) (paths []string) {
-	const anyOwner = "safe.directory=*" // reading settings runs nothing, and their owner's git obeys them
 	out, _ := git(ctx, dir, nil, "-c", anyOwner, "config", "--null", "--show-origin", "--type=path", "--get-regexp", `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path)$`)
 	if out == "" {
 		return nil

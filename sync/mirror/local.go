@@ -3,13 +3,8 @@ package mirror
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 	"time"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
@@ -21,12 +16,7 @@ import (
 	"clawbridge/sync/tree"
 )
 
-const (
-	ignoreFile     tree.Path = ".openclawignore"
-	indexFile      tree.Path = "index"
-	gitignoreName            = ".gitignore"
-	maxIgnoreBytes           = 1 << 20
-)
+const indexFile tree.Path = "index"
 
 // local is the host's side, under one set of rules.
 type local struct {
@@ -34,9 +24,12 @@ type local struct {
 	dir    string
 	rules  ignore.Rules
 	filter *ignore.Filter
-	// ruleFile is the ignore file as it was before the rules were read.
-	ruleFile  fsbridge.Info
-	landmarks *landmarks // nil until a change comes home, and when they may have moved
+	// patterns is the filter as if git tracked nothing.
+	patterns *ignore.Filter
+	// The rules hold while these stay as they were before they were read.
+	ignoreFile, gitFile stamp
+	checkouts           []*checkout
+	landmarks           *landmarks // nil until a change comes home, and when they may have moved
 }
 
 func (l *local) ignores(p tree.Path, isDir bool) bool {
@@ -62,13 +55,12 @@ func (m *Mirror) scanSource(ctx context.Context, source Source, known *tree.Tree
 }
 
 func (m *Mirror) readSource(ctx context.Context, source Source, known *tree.Tree, watch bool) (*local, error) {
-	l := &local{dir: source.Dir}
+	l := &local{dir: source.Dir, ignoreFile: stampOf(source.Dir, ignoreFile), gitFile: stampOf(source.Dir, ".git")}
 	var err error
-	l.Index, err = scan.Open(ctx, gitdir.Scrubbed(m.config.Trees), source.Dir, scan.Options{Ignores: l.ignores, Known: known, Watch: watch})
+	l.Index, err = scan.Open(ctx, gitdir.ForSandbox(m.config.Trees, source.Dir), source.Dir, scan.Options{Ignores: l.ignores, Known: known, Watch: watch})
 	if err != nil {
 		return nil, fault.WithFix(err, "put the directory back; nothing in the sandbox was deleted")
 	}
-	l.ruleFile = l.statRuleFile(ctx)
 	if err = l.readRules(ctx, source, m.Settings); err == nil {
 		_, err = l.Refresh(ctx)
 	}
@@ -77,87 +69,6 @@ func (m *Mirror) readSource(ctx context.Context, source Source, known *tree.Tree
 		return nil, err
 	}
 	return l, nil
-}
-
-func (l *local) statRuleFile(ctx context.Context) fsbridge.Info {
-	info, _ := l.FS.Stat(ctx, ignoreFile) // reading it reports what is wrong
-	info.AccessTime = 0
-	return info
-}
-
-func (l *local) readRules(ctx context.Context, source Source, settings Settings) error {
-	own, err := l.readPatterns(ctx, ignoreFile)
-	if err != nil {
-		return err
-	}
-	l.rules = ignore.Rules{Paths: source.Hidden, Lists: [][]ignore.File{{{Text: strings.Join(settings.Ignore, "\n")}}, {{Text: own}}}}
-	if settings.UseGitignore {
-		l.rules.Lists = append(l.rules.Lists, nil)
-	}
-	l.filter = l.rules.Compile()
-	if !settings.UseGitignore {
-		return nil
-	}
-	return l.gatherGitignores(ctx, fsbridge.Root)
-}
-
-// gatherGitignores reads git's ignore files as git does, entering no directory that one hides.
-func (l *local) gatherGitignores(ctx context.Context, dir tree.Path) error {
-	entries, _ := l.FS.List(ctx, dir) // the scan reports a directory that cannot be read
-	for _, entry := range entries {
-		file := dir.Join(gitignoreName)
-		if entry.Name == ".git" && entry.Info.Mode.IsDir() {
-			file = dir.Join(".git/info/exclude")
-		} else if entry.Name != gitignoreName || !entry.Info.Mode.IsRegular() {
-			continue
-		}
-		text, err := l.readPatterns(ctx, file)
-		if err != nil {
-			return err
-		}
-		patterns, last := ignore.File{Dir: dir, Text: text, Git: true}, &l.rules.Lists[len(l.rules.Lists)-1]
-		*last = append(*last, patterns)
-		l.filter.Add(patterns)
-	}
-	for _, entry := range entries {
-		p, err := dir.Child(entry.Name)
-		if err != nil || !entry.Info.Mode.IsDir() || entry.Name == ".git" || l.filter.Ignores(p, true) {
-			continue
-		}
-		if err := l.gatherGitignores(ctx, p); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// readPatterns fails on a file that it cannot read, rather than send what that may keep home.
-func (l *local) readPatterns(ctx context.Context, p tree.Path) (string, error) {
-	if _, err := l.FS.Stat(ctx, p); fsbridge.IsAbsent(err) {
-		return "", nil
-	}
-	data, err := fsbridge.ReadFile(ctx, l.FS, p, maxIgnoreBytes)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	}
-	if err == nil && strings.Contains(string(data), "\x00") {
-		err = errors.New("it is not text")
-	}
-	if err != nil {
-		return "", fault.WithFix(fmt.Errorf("cannot use %s/%s, so nothing is copied: %w", l.dir, p, err),
-			"make it a regular file of UTF-8 text, under 1 MiB, that you can read")
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
-}
-
-// outdated reports whether changes may have changed the rules.
-func (l *local) outdated(ctx context.Context, changes []tree.Change, useGitignore bool) bool {
-	for _, c := range changes {
-		if c.Path == ignoreFile || useGitignore && (c.Path.Base() == gitignoreName || strings.HasSuffix(string(c.Path), ".git/info/exclude")) {
-			return true
-		}
-	}
-	return l.statRuleFile(ctx) != l.ruleFile // it may ignore itself
 }
 
 func (m *Mirror) openLocal(ctx context.Context) error {

@@ -14,7 +14,7 @@ func (r *planner) visitGit(gitDir tree.Path) {
 	switch {
 	case local == nil:
 		r.removeGit(gitDir)
-	case base != nil && !remote.Is(tree.Dir):
+	case base.Is(tree.Dir) && !remote.Is(tree.Dir):
 		r.skip(gitDir, "the sandbox removed it, and `sync` sends it again")
 	default:
 		r.flowIn(gitDir, gitDir, r.followCheckout(gitDir))

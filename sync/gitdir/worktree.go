@@ -1,0 +1,265 @@
+package gitdir
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"clawbridge/fsbridge"
+	"clawbridge/sync/tree"
+)
+
+const dotGit tree.Path = ".git"
+
+// Of returns the directory that holds the HEAD and the index of a checkout on this machine.
+func Of(checkout string) string {
+	if dir := follow(checkout, ".git", "gitdir: "); dir != "" {
+		return dir
+	}
+	return filepath.Join(checkout, ".git")
+}
+
+// follow returns the real path that one of git's pointer files names, or "".
+func follow(dir, name, prefix string) string {
+	file := filepath.Join(dir, name)
+	if info, err := os.Lstat(file); err != nil || !info.Mode().IsRegular() || info.Size() > maxRefBytes {
+		return ""
+	}
+	text, _ := os.ReadFile(file)
+	target, ok := strings.CutPrefix(strings.TrimRight(string(text), "\r\n"), prefix)
+	if !ok {
+		return ""
+	}
+	if !filepath.IsAbs(target) {
+		target = dir + "/" + target
+	}
+	target, _ = filepath.EvalSymlinks(target)
+	return target
+}
+
+// A worktree is a checkout that `git worktree add` made. Its repository is in two parts elsewhere,
+// which it shows as one ordinary .git directory, for reading.
+type worktree struct {
+	fsbridge.Trees
+	parts  [2]string
+	sparse bool
+}
+
+// The parts of a worktree's repository.
+const (
+	common = iota
+	own
+)
+
+// findWorktree takes a .git file's word only if the repository names the checkout in return.
+// Otherwise a downloaded folder could have any repository of the user's sent along.
+func findWorktree(trees fsbridge.Trees, checkout string) (w worktree, ok bool) {
+	w.Trees, w.parts[own] = trees, follow(checkout, ".git", "gitdir: ")
+	if w.parts[own] == "" {
+		return w, false
+	}
+	w.parts[common] = follow(w.parts[own], "commondir", "")
+	real, _ := filepath.EvalSymlinks(checkout)
+	exists := func(part int, name string) bool {
+		_, err := os.Lstat(filepath.Join(w.parts[part], name))
+		return err == nil
+	}
+	w.sparse = exists(own, "info/sparse-checkout")
+	return w, filepath.Dir(w.parts[own]) == w.parts[common]+"/worktrees" &&
+		follow(w.parts[own], "gitdir", "") == filepath.Join(real, ".git") && !exists(common, "reftable")
+}
+
+// partOf says which part holds an entry of the repository's top directory.
+func (w worktree) partOf(name string) int {
+	if name == "HEAD" || name == "index" || name == "config.worktree" || strings.HasPrefix(name, "sharedindex.") || name == "info" && w.sparse {
+		return own
+	}
+	return common
+}
+
+// locate returns where p really is, if that is in the repository.
+func (w worktree) locate(p tree.Path) (part int, inside tree.Path, ok bool) {
+	if p == dotGit {
+		return common, fsbridge.Root, true
+	}
+	rest, ok := strings.CutPrefix(string(p), string(dotGit)+"/")
+	top, _, _ := strings.Cut(rest, "/")
+	return w.partOf(top), tree.Path(rest), ok && travels(top)
+}
+
+func (w worktree) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
+	checkout, err := w.Trees.Open(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	joined := &joinedFS{FS: checkout, worktree: w}
+	top, err := checkout.Stat(ctx, fsbridge.Root)
+	joined.device = top.Device
+	for _, part := range w.parts {
+		var opened fsbridge.FS
+		if err == nil {
+			opened, err = w.Trees.Open(ctx, part)
+		}
+		if err != nil {
+			return nil, errors.Join(err, joined.Close())
+		}
+		joined.parts = append(joined.parts, opened)
+	}
+	return joined, nil
+}
+
+type joinedFS struct {
+	fsbridge.FS
+	worktree worktree
+	parts    []fsbridge.FS
+	device   uint64 // the checkout's, since a scan enters no other
+}
+
+func (j *joinedFS) route(p tree.Path) (fsbridge.FS, tree.Path) {
+	if part, inside, ok := j.worktree.locate(p); ok {
+		return j.parts[part], inside
+	}
+	return j.FS, p
+}
+
+func (j *joinedFS) Stat(ctx context.Context, p tree.Path) (fsbridge.Info, error) {
+	dir, inside := j.route(p)
+	info, err := dir.Stat(ctx, inside)
+	if p.Within(dotGit) {
+		info.Device = j.device
+	}
+	return info, err
+}
+
+func (j *joinedFS) Open(ctx context.Context, p tree.Path, flags fsbridge.OpenFlags, perm fs.FileMode) (fsbridge.File, error) {
+	if flags != fsbridge.Read && p.Within(dotGit) {
+		return nil, syscall.EROFS
+	}
+	dir, inside := j.route(p)
+	return dir.Open(ctx, inside, flags, perm)
+}
+
+func (j *joinedFS) List(ctx context.Context, p tree.Path) ([]fsbridge.Entry, error) {
+	dir, inside := j.route(p)
+	entries, err := dir.List(ctx, inside)
+	if p == dotGit && err == nil {
+		entries, err = j.listTop(ctx, entries)
+	}
+	for i, entry := range entries {
+		if p.Within(dotGit) {
+			entries[i].Info.Device = j.device
+		} else if p == fsbridge.Root && entry.Name == string(dotGit) && err == nil {
+			entries[i].Info, err = j.Stat(ctx, dotGit)
+		}
+	}
+	return entries, err
+}
+
+func (j *joinedFS) listTop(ctx context.Context, shared []fsbridge.Entry) (entries []fsbridge.Entry, err error) {
+	owned, err := j.parts[own].List(ctx, fsbridge.Root)
+	for part, list := range [...][]fsbridge.Entry{common: shared, own: owned} {
+		for _, entry := range list {
+			if travels(entry.Name) && j.worktree.partOf(entry.Name) == part {
+				entries = append(entries, entry)
+			}
+		}
+	}
+	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries, err
+}
+
+func (j *joinedFS) Close() error {
+	err := j.FS.Close()
+	for _, part := range j.parts {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
+
+func (w worktree) Watch(dir string) (fsbridge.Watcher, error) {
+	checkout, err := w.Trees.Watch(dir)
+	if err != nil {
+		return nil, err
+	}
+	joined := &joinedWatcher{Watcher: checkout, worktree: w, changed: make(chan struct{}, 1), closed: make(chan struct{})}
+	joined.relay(checkout)
+	for _, part := range w.parts {
+		watcher, err := w.Trees.Watch(part)
+		if err != nil {
+			return nil, errors.Join(err, joined.Close())
+		}
+		joined.parts = append(joined.parts, watcher)
+		joined.relay(watcher)
+	}
+	return joined, nil
+}
+
+type joinedWatcher struct {
+	fsbridge.Watcher
+	worktree        worktree
+	parts           []fsbridge.Watcher
+	changed, closed chan struct{}
+	relays          sync.WaitGroup
+}
+
+func (j *joinedWatcher) relay(from fsbridge.Watcher) {
+	j.relays.Go(func() {
+		for {
+			select {
+			case <-j.closed:
+				return
+			case <-from.Changed():
+			}
+			select {
+			case j.changed <- struct{}{}:
+			default:
+			}
+		}
+	})
+}
+
+func (j *joinedWatcher) Changed() <-chan struct{} { return j.changed }
+
+func (j *joinedWatcher) Add(dir tree.Path) error {
+	part, inside, ok := j.worktree.locate(dir)
+	switch {
+	case !ok:
+		return j.Watcher.Add(dir)
+	case dir == dotGit:
+		return errors.Join(j.parts[common].Add(inside), j.parts[own].Add(inside))
+	}
+	return j.parts[part].Add(inside)
+}
+
+func (j *joinedWatcher) Drain() fsbridge.Changes {
+	all := j.Watcher.Drain()
+	for _, part := range j.parts {
+		seen := part.Drain()
+		for _, p := range seen.Paths {
+			all.Paths = append(all.Paths, dotGit.Join(p))
+		}
+		for _, p := range seen.Replaced {
+			all.Replaced = append(all.Replaced, dotGit.Join(p))
+		}
+		all.Lost = all.Lost || seen.Lost
+	}
+	slices.Sort(all.Paths)
+	slices.Sort(all.Replaced)
+	return all
+}
+
+func (j *joinedWatcher) Close() error {
+	close(j.closed)
+	j.relays.Wait()
+	err := j.Watcher.Close()
+	for _, part := range j.parts {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
