@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -70,6 +71,7 @@ func (r *resolver) resolve() (*Spec, error) {
 	r.readSkills()
 	r.takeGatewaySkills()
 	r.protect()
+	r.mirrorAroundSettings()
 	r.readGuard()
 	if err := r.err(); err != nil {
 		return nil, err
@@ -270,6 +272,22 @@ func (r *resolver) protect() {
 	}
 	slices.Sort(s.Protected)
 	s.Protected = slices.Compact(slices.DeleteFunc(s.Protected, func(path string) bool { return path == "" }))
+}
+
+// mirrorAroundSettings takes the place of a default bind that would be refused: no mount can guard a
+// file at the top of a writable directory.
+func (r *resolver) mirrorAroundSettings() {
+	s := r.spec
+	if !s.Sandboxed || s.WorkspaceMode != WorkspaceBind || s.Access != AccessRW || s.Workspace == s.StateDir {
+		return
+	}
+	from := r.own().find("workspaceMode")
+	if r.opts.WorkspaceMode == "" && !from.set() && slices.ContainsFunc(s.ProtectedIn(s.Workspace), func(rel string) bool {
+		info, err := os.Lstat(filepath.Join(s.Workspace, rel))
+		return err == nil && !info.IsDir() && !strings.Contains(rel, "/")
+	}) {
+		s.WorkspaceMode = note(r.own(), "workspaceMode", from, WorkspaceMirror)
+	}
 }
 
 // readGuard notes where the caller keeps what no sandbox may see.

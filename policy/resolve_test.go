@@ -196,6 +196,14 @@ func TestWorkspaceModes(t *testing.T) {
 	equal(t, "flag", w.spec(config, Options{WorkspaceMode: "mirror"}).WorkspaceMode, WorkspaceMirror)
 	s = w.spec(sandboxed(`backend: "clawbridge"`, `plugins: {entries: {clawbridge: {config: {backend: "docker", workspaceMode: "remote"}}}}`), Options{})
 	equal(t, "our keys", []any{s.Backend, s.WorkspaceMode}, []any{BackendDocker, WorkspaceRemote})
+
+	inProject := Options{Backend: "docker", Workspace: w.workspace, Config: w.workspace + "/openclaw.json"}
+	if err := os.WriteFile(inProject.Config, []byte(sandboxed(`workspaceAccess: "rw"`, "")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	equal(t, "a config at the top of the workspace", w.spec("", inProject).WorkspaceMode, WorkspaceMirror)
+	inProject.WorkspaceMode = "bind"
+	equal(t, "the same, with a mode chosen", w.spec("", inProject).WorkspaceMode, WorkspaceBind)
 }
 
 func TestAgentsAndSessions(t *testing.T) {
