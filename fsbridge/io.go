@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"slices"
 	"syscall"
+
+	"clawbridge/internal/fault"
 )
 
 // NewReader reads file from offset to its end.
@@ -77,5 +79,5 @@ func ReadFile(ctx context.Context, tree FS, p Path, limit int64) ([]byte, error)
 			return data, nil
 		}
 	}
-	return nil, &fs.PathError{Op: "read", Path: string(p), Err: fmt.Errorf("%w: the limit is %d bytes", syscall.EFBIG, limit)}
+	return nil, &fs.PathError{Op: "read", Path: string(p), Err: fmt.Errorf("%w: the limit is %s", syscall.EFBIG, fault.Size(limit))}
 }

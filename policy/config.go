@@ -172,7 +172,7 @@ func (c *config) read() {
 	c.root, c.includes = node{value: tree}, files.files
 	for _, block := range []node{{}, c.root.at("env"), c.root.at("env.vars")} {
 		if c.variables.fillFromBlock(block); files.references*c.variables.longest() > maxExpandedBytes {
-			c.report("", fmt.Errorf("its variables could expand it past the limit of %d bytes", maxExpandedBytes))
+			c.report("", fmt.Errorf("its variables could expand it past the limit of %s", fault.Size(maxExpandedBytes)))
 			return
 		}
 	}

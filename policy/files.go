@@ -42,7 +42,7 @@ func readText(path string, flags int, limit int64, check func(fs.FileInfo) error
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d bytes", path, limit)
+		return nil, fmt.Errorf("%s is larger than the limit of %s", path, fault.Size(limit))
 	}
 	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return data, err

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"clawbridge/internal/fault"
 )
 
 const (
@@ -34,7 +36,7 @@ func (l *loader) load(chain []string, check func(fs.FileInfo) error) (any, error
 		return nil, err
 	}
 	if l.bytes += len(text); l.bytes > maxTotalBytes {
-		return nil, fmt.Errorf("with %s the config is larger than the limit of %d bytes", file, maxTotalBytes)
+		return nil, fmt.Errorf("with %s the config is larger than the limit of %s", file, fault.Size(maxTotalBytes))
 	}
 	tree, err := parseJSON5(file, text)
 	if err != nil {

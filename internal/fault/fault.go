@@ -95,3 +95,15 @@ func PrintableJSON(encoded []byte) []byte {
 	}
 	return append(safe, encoded...)
 }
+
+// Size writes a limit as people do: in the largest binary unit that divides it.
+func Size(count int64) string {
+	unit := "bytes"
+	for _, larger := range [...]string{"KiB", "MiB", "GiB", "TiB"} {
+		if count == 0 || count%1024 != 0 {
+			break
+		}
+		count, unit = count/1024, larger
+	}
+	return fmt.Sprint(count, " ", unit)
+}

@@ -51,7 +51,31 @@ func must[T any](value T, err error) T {
 func Marshal(value any) ([]byte, error) { return encoding().Marshal(value) }
 
 // Unmarshal decodes what [Marshal] made, within the limits of a message.
-func Unmarshal(data []byte, value any) error { return decoding().Unmarshal(data, value) }
+func Unmarshal(data []byte, value any) error {
+	if len(data) > MaxMessageItems && countItems(data) > MaxMessageItems {
+		return fmt.Errorf("it holds over the limit of %d items", MaxMessageItems)
+	}
+	return decoding().Unmarshal(data, value)
+}
+
+// countItems counts the values at every level. One byte can stand for a struct of hundreds, and the
+// decoder bounds only each list by itself. It leaves malformed data to the decoder.
+func countItems(data []byte) (items int) {
+	const byteString, textString, firstWide = 2, 3, 24
+	for ; len(data) > 0; items++ {
+		kind, argument, head := data[0]>>5, uint64(data[0]&31), 1
+		if argument >= firstWide {
+			head, argument = min(1+1<<(argument-firstWide), len(data)), 0
+			for _, b := range data[1:head] {
+				argument = argument<<8 | uint64(b)
+			}
+		}
+		if data = data[head:]; kind == byteString || kind == textString {
+			data = data[min(argument, uint64(len(data))):]
+		}
+	}
+	return items
+}
 
 var scratch = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 

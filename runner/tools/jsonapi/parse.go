@@ -20,6 +20,9 @@ import (
 // MaxArgumentBytes bounds the JSON of one call, which then fits in one message.
 const MaxArgumentBytes = 15 << 20
 
+// maxValues bounds the members of all its lists and objects together.
+const maxValues = 100_000
+
 // A Request is a call whose arguments have the right shape.
 type Request struct {
 	Tool    string
@@ -70,6 +73,9 @@ func decodeObject(arguments []byte) (map[string]any, error) {
 	if !utf8.Valid(arguments) { // the decoder would put U+FFFD in the file
 		return nil, tools.ErrInvalidArgs.Errorf("the arguments are not valid UTF-8")
 	}
+	if err := checkValueCount(arguments); err != nil {
+		return nil, err
+	}
 	var given map[string]any
 	err := json.Unmarshal(arguments, &given)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -79,6 +85,24 @@ func decodeObject(arguments []byte) (map[string]any, error) {
 		return nil, tools.ErrInvalidArgs.Errorf("the arguments must be one JSON object")
 	}
 	return given, nil
+}
+
+// checkValueCount goes before decoding, which would make 300 MB of a list of empty objects.
+func checkValueCount[Text string | []byte](text Text) error {
+	values, inString := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case !inString && (c == ',' || c == '[' || c == '{'):
+			if values++; values > maxValues {
+				return tools.ErrInvalidArgs.Errorf("the arguments are over the limit of %d values", maxValues)
+			}
+		}
+	}
+	return nil
 }
 
 // gatherEdits moves a top-level oldText and newText into the list.
@@ -94,7 +118,7 @@ func gatherEdits(given map[string]any) {
 // unquoted decodes a string that holds JSON, and leaves any other value as it is.
 func unquoted(value any) any {
 	var inner any
-	if quoted, ok := value.(string); ok && json.Unmarshal([]byte(quoted), &inner) == nil {
+	if quoted, ok := value.(string); ok && checkValueCount(quoted) == nil && json.Unmarshal([]byte(quoted), &inner) == nil {
 		return inner
 	}
 	return value
@@ -109,6 +133,9 @@ func (s Schema) conform(value any, where string) (any, error) {
 	case string:
 		if s.Type == "string" {
 			return value, nil
+		}
+		if err := checkValueCount(value); err != nil {
+			return nil, err
 		}
 	case bool:
 		if s.Type == "boolean" {
