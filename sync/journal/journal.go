@@ -8,6 +8,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/tree"
 )
@@ -227,18 +229,28 @@ func (j *Journal) syncFiles(ctx context.Context, paths tree.Set) error {
 		return err
 	}
 	defer workspace.Close()
-	for p := range paths {
-		if file, err := workspace.Open(ctx, p, fsbridge.Read, 0); err != nil {
-			_ = workspace.SyncDir(ctx, p) // if it is neither, it has changed again since
-		} else if err := errors.Join(file.Sync(ctx), file.Close()); err != nil {
-			return err
+	sorted := paths.Sorted()
+	for i, failure := range parallel.Map(syncsAtOnce, sorted, func(p tree.Path) error { return syncPath(ctx, workspace, p) }) {
+		if err = cmp.Or(err, failure); failure == nil {
+			delete(paths, sorted[i])
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		delete(paths, p)
 	}
-	return nil
+	return err
+}
+
+// syncsAtOnce lets a file system make many files durable with one write to its own journal.
+const syncsAtOnce = 32
+
+func syncPath(ctx context.Context, workspace fsbridge.FS, p tree.Path) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	file, err := workspace.Open(ctx, p, fsbridge.Read, 0)
+	if err != nil {
+		_ = workspace.SyncDir(ctx, p) // if it is neither, it has changed again since
+		return nil
+	}
+	return errors.Join(file.Sync(ctx), file.Close())
 }
 
 // Close syncs for a short while. What it does not get to is synced after the next Open.
