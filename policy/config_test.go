@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -230,6 +232,22 @@ func FuzzConfig(f *testing.F) {
 		w.tb = t
 		if _, err := Explain(w.options(config+" ", Options{})); err != nil && fault.FixOf(err) == "" && !errors.Is(err, fault.Denied) {
 			t.Errorf("no fix for %v", err)
+		}
+	})
+}
+
+// A config that is plain JSON means what it does to any other reader, unless a key is repeated.
+func FuzzSyntax(f *testing.F) {
+	f.Add(`{"a": [1e2, -0.5, "\u00e9\n\/", {"//": null}], "b\"/*": {"": true}}`)
+	f.Add(`{"a": {"b": 1}, "\u0061": 2}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := parseJSON5("file", []byte(text))
+		var want any
+		if json.Unmarshal([]byte(text), &want) != nil || !utf8.ValidString(text) || err != nil && strings.Contains(err.Error(), "limit") {
+			return
+		}
+		if _, flawed := json.Marshal(got); err != nil || flawed == nil && !reflect.DeepEqual(got, want) {
+			t.Errorf("%s gave %#v, %v", text, got, err)
 		}
 	})
 }

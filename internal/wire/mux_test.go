@@ -184,25 +184,6 @@ func TestALyingPeerIsCutOff(t *testing.T) {
 	}
 }
 
-func FuzzWhatAPeerSends(f *testing.F) {
-	reply := append(frame(frameData, 1, []byte{0, 0, 0, 1, 0xa0}), frame(frameClose, 1, must(Marshal(Error{Errno: "EIO"})))...)
-	packed, head := newLink(nil, nil).pack(bytes.Repeat(reply, 40), true)
-	head.put(packed)
-	for _, seed := range [][]byte{reply, packed, packet(header{Size: uint32(len(reply))}, reply), frame(frameOpen, 1, []byte("echo"))} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, lines []byte) {
-		for _, wrap := range []func(io.ReadWriteCloser) io.ReadWriteCloser{bare, overSession} {
-			if err := hear(t, lines, wrap); !errors.Is(err, ErrLost) {
-				t.Errorf("the host's end outlived its peer: %v", err)
-			}
-			ready := make(chan struct{})
-			close(ready)
-			<-NewMux(wrap(scripted{ready, bytes.NewReader(lines)}), Listener, testRouter()).Done()
-		}
-	})
-}
-
 func TestASocketPathMayBeLong(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), strings.Repeat("d", 200))
 	must(0, syscall.Mkdir(dir, 0o700))

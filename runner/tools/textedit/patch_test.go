@@ -115,14 +115,48 @@ func FuzzParsePatch(f *testing.F) {
 	})
 }
 
+// A patch that quotes a whole file changes one line of it, and leaves every other byte alone.
+func FuzzApply(f *testing.F) {
+	f.Add("\ufeffa\r\n\n  b\rc", uint8(2), "new")
+	f.Fuzz(func(t *testing.T, content string, number uint8, replacement string) {
+		bom, text := cutBOM(content)
+		lines := splitLines(text)
+		if len(lines) == 0 || strings.ContainsAny(replacement, "\r\n") {
+			t.Skip()
+		}
+		chunk, want := "@@\n", bom
+		for i, l := range lines {
+			if i == int(number)%len(lines) {
+				chunk, want = chunk+"-"+l.text+"\n+"+replacement+"\n", want+replacement+l.end
+			} else {
+				chunk, want = chunk+" "+l.text+"\n", want+l.text+l.end
+			}
+		}
+		if got, err := applyChunks(content, chunk); err != nil || got != want {
+			t.Fatalf("%q became %q, %v; want %q", content, got, err, want)
+		}
+	})
+}
+
+// An exact, single match is replaced and nothing else. No loose one splits a character.
 func FuzzReplace(f *testing.F) {
 	f.Add("a  \r\nﬁ “b”\u00a0", "a\nfi \"b\" ", "x\n")
+	f.Add("\ufeffone\r\ntwo\rthree", "two", "2")
 	f.Fuzz(func(t *testing.T, content, old, replacement string) {
 		if !utf8.ValidString(content+" "+old+" "+replacement) || strings.TrimSpace(old) == "" {
 			t.Skip()
 		}
-		if after, err := Replace(content, []Edit{{old, replacement}}); err == nil && !utf8.ValidString(after) {
-			t.Fatalf("%q became %q", content, after)
+		got, err := Replace(content, []Edit{{old, replacement}})
+		if err == nil && !utf8.ValidString(got) {
+			t.Fatalf("%q became %q", content, got)
+		}
+		bom, text := cutBOM(content)
+		at := strings.Index(text, old)
+		if at < 0 || strings.ContainsAny(old+replacement, "\r\n") {
+			return
+		}
+		if twice := at != strings.LastIndex(text, old); twice != errors.Is(err, ErrAmbiguous) || !twice && got != bom+text[:at]+replacement+text[at+len(old):] {
+			t.Fatalf("%q became %q, %v", content, got, err)
 		}
 	})
 }
