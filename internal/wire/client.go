@@ -146,7 +146,7 @@ func (c *Client) run(ctx context.Context, a *attempt) {
 		c.giveUp(a, err)
 		return
 	}
-	mux := NewMux(s, Dialler, nil)
+	mux := s.multiplex(Dialler, nil)
 	defer mux.Close()
 	c.sessions.Add(1)
 	greeting.Resume = true
@@ -223,7 +223,7 @@ func (c *Client) connect(ctx context.Context, s *session, greeting hello) (l *li
 
 	greeting.Received = s.detach()
 	_ = writeGreeting(conn, greeting) // if the guest is not there, reading says why
-	in := bufio.NewReader(conn)
+	in := bufio.NewReaderSize(conn, linkReadBytes)
 	var answer welcome
 	err = readGreeting(in, &answer)
 	if !keep() {

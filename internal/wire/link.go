@@ -18,6 +18,9 @@ const (
 	// farewell, as a packet's size, ends the session.
 	farewell = math.MaxUint32
 
+	// linkReadBytes is large because an SSH channel answers reads with window updates.
+	linkReadBytes = 512 << 10
+
 	minCompressBytes = 256
 	compressWindow   = 8 << 20
 )

@@ -23,11 +23,13 @@ const (
 	maxFrameBytes    = 64 << 10
 )
 
-// Bulk data waits while this much is unsent, but small writes have room beyond it. So a keystroke
-// or a request queues behind a bounded amount, however many transfers run.
+// Bulk data waits while a batch is unsent, but small writes have room beyond it. So a keystroke or
+// a request queues behind a bounded amount, however many transfers run. A fast connection gets large
+// batches, since each wakes every process on the way.
 const (
 	smallWriteBytes = 8 << 10
-	bulkQueueBytes  = 2 * maxFrameBytes
+	minBatchBytes   = 2 * maxFrameBytes
+	maxBatchBytes   = 6 * maxFrameBytes
 	smallQueueBytes = 8 * maxFrameBytes
 )
 
@@ -42,11 +44,12 @@ const (
 // A Mux carries streams over one reliable byte stream. Its reader never waits for a stream's
 // consumer, so one stalled stream holds up no other.
 type Mux struct {
-	conn     io.ReadWriteCloser
-	router   *Router
-	side     Side
-	done     chan struct{}
-	handlers sync.WaitGroup
+	conn       io.ReadWriteCloser
+	batchBytes func() int
+	router     *Router
+	side       Side
+	done       chan struct{}
+	handlers   sync.WaitGroup
 
 	mu      sync.Mutex // also guards every Stream
 	streams map[uint32]*Stream
@@ -57,9 +60,17 @@ type Mux struct {
 	err     error
 }
 
-// NewMux takes over conn. With a nil router, a peer that opens a stream ends the connection.
+// NewMux takes over conn, which stays on this machine. With a nil router, a peer that opens a stream
+// ends the connection.
 func NewMux(conn io.ReadWriteCloser, side Side, router *Router) *Mux {
-	m := &Mux{conn: conn, router: router, side: side, done: make(chan struct{}), streams: map[uint32]*Stream{}, nextID: uint32(side)}
+	return newMux(conn, func() int { return maxBatchBytes }, side, router)
+}
+
+func newMux(conn io.ReadWriteCloser, batchBytes func() int, side Side, router *Router) *Mux {
+	m := &Mux{
+		conn: conn, batchBytes: batchBytes, router: router, side: side,
+		done: make(chan struct{}), streams: map[uint32]*Stream{}, nextID: uint32(side),
+	}
 	m.queued.L, m.drained.L = &m.mu, &m.mu
 	go func() { m.fail(m.write()) }()
 	go func() {

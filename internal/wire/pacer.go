@@ -40,6 +40,9 @@ func stamp() uint32 { return uint32(time.Since(epoch).Microseconds()) | 1 }
 
 func (p *pacer) slow() bool { return p.minRTT >= slowRTT }
 
+// batchBytes is about 3 ms of the link's time, or the least that a batch holds.
+func (p *pacer) batchBytes() int { return min(max(int(p.window)/8, minBatchBytes), maxBatchBytes) }
+
 func (p *pacer) open() bool {
 	if float64(p.sent-p.acked) < p.window {
 		return true

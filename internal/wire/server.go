@@ -36,7 +36,7 @@ func (srv *Server) Serve(conn io.ReadWriteCloser) error {
 	defer conn.Close()
 	deadline := time.AfterFunc(srv.timing.Linger, func() { conn.Close() })
 	defer deadline.Stop()
-	in := bufio.NewReader(conn)
+	in := bufio.NewReaderSize(conn, linkReadBytes)
 	var greeting hello
 	if err := readGreeting(in, &greeting); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (srv *Server) find(greeting hello) *served {
 		last.session.fail(errors.New("the host started a new session"))
 	}
 	sv := &served{id: greeting.Session, session: newSession(srv.timing)}
-	sv.mux = NewMux(sv.session, Listener, srv.router)
+	sv.mux = sv.session.multiplex(Listener, srv.router)
 	srv.byOwner[greeting.Owner] = sv
 	go func() {
 		<-sv.mux.Done()

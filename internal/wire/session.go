@@ -1,10 +1,10 @@
 package wire
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +25,7 @@ type session struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	link     *link
-	unacked  bytes.Buffer
+	unacked  queue
 	acked    uint64 // bytes that the peer has confirmed
 	received uint64 // bytes that Read has returned
 	err      error
@@ -35,6 +35,19 @@ func newSession(timing Timing) *session {
 	s := &session{timing: timing}
 	s.changed.L = &s.mu
 	return s
+}
+
+func (s *session) multiplex(side Side, router *Router) *Mux {
+	return newMux(s, s.batchBytes, side, router)
+}
+
+func (s *session) batchBytes() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.link == nil {
+		return minBatchBytes
+	}
+	return s.link.pace.batchBytes()
 }
 
 // detach drops the current link, and returns how much has arrived over all of them.
@@ -56,17 +69,17 @@ func (s *session) attach(conn io.ReadWriteCloser, in io.Reader, peerReceived uin
 		return nil, err
 	}
 	s.link = newLink(conn, in)
-	go s.tend(s.link, bytes.Clone(s.unacked.Bytes()))
+	go s.tend(s.link, s.unacked.clone())
 	s.changed.Broadcast()
 	return s.link, nil
 }
 
 // acknowledge needs s.mu.
 func (s *session) acknowledge(total uint64) error {
-	if total < s.acked || total-s.acked > uint64(s.unacked.Len()) {
+	if total < s.acked || total-s.acked > uint64(s.unacked.size) {
 		return errors.New("the peer acknowledged bytes that were not sent")
 	}
-	s.unacked.Next(int(total - s.acked))
+	s.unacked.discard(int(total - s.acked))
 	s.acked = total
 	return nil
 }
@@ -92,10 +105,8 @@ func (s *session) breakLink(l *link, cause error) {
 func (s *session) tend(l *link, replay []byte) {
 	go s.watch(l)
 	s.send(l, nil, true)
-	for len(replay) > 0 {
-		n := min(len(replay), bulkQueueBytes)
-		s.send(l, replay[:n], false)
-		replay = replay[n:]
+	for packet := range slices.Chunk(replay, minBatchBytes) {
+		s.send(l, packet, false)
 	}
 	s.mu.Lock()
 	l.caughtUp = true
@@ -160,12 +171,12 @@ func (s *session) send(l *link, data []byte, probe bool) {
 // Write is for one goroutine at a time.
 func (s *session) Write(p []byte) (int, error) {
 	s.mu.Lock()
-	for s.err == nil && (s.link == nil || !s.link.caughtUp || !s.link.pace.open() || s.unacked.Len() >= maxUnacked) {
+	for s.err == nil && (s.link == nil || !s.link.caughtUp || !s.link.pace.open() || s.unacked.size >= maxUnacked) {
 		s.changed.Wait()
 	}
 	l, err := s.link, s.err
 	if err == nil {
-		s.unacked.Write(p)
+		s.unacked.write(p)
 	}
 	s.mu.Unlock()
 	if err != nil {

@@ -28,7 +28,7 @@ type Stream struct {
 
 	// Guarded by mux.mu.
 	changed   sync.Cond
-	inbox     inbox
+	inbox     queue
 	owed      int // bytes received and not yet credited back
 	window    int // the most that may be owed
 	credit    int
@@ -87,12 +87,12 @@ func (s *Stream) Write(p []byte) (int, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	m := s.mux
+	queueLimit := smallQueueBytes
+	if len(p) > smallWriteBytes {
+		queueLimit = m.batchBytes()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	queueLimit := bulkQueueBytes
-	if len(p) <= smallWriteBytes {
-		queueLimit = smallQueueBytes
-	}
 	written := 0
 	for written < len(p) {
 		switch {
@@ -162,7 +162,7 @@ func (s *Stream) close(local error, forPeer *Error) {
 	s.mux.mu.Lock()
 	defer s.mux.mu.Unlock()
 	if s.err == nil || forPeer == nil {
-		s.inbox, s.gotEnd = inbox{}, false
+		s.inbox, s.gotEnd = queue{}, false
 	}
 	if s.err == nil {
 		s.mux.enqueue(frameClose, s.id, payload)

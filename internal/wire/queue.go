@@ -1,6 +1,9 @@
 package wire
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 var largeBlocks = sync.Pool{New: func() any { return new([maxFrameBytes]byte) }}
 
@@ -18,8 +21,8 @@ func freeBlock(block []byte) {
 	}
 }
 
-// An inbox queues the bytes that a stream has received.
-type inbox struct {
+// A queue holds bytes in blocks, so that it never moves them and keeps no memory when it is empty.
+type queue struct {
 	blocks [][]byte
 	offset int // into blocks[0]
 	size   int
@@ -27,7 +30,7 @@ type inbox struct {
 
 // add takes over block. Neighbours that fit in one block are joined, so that a peer that sends tiny
 // frames costs no more memory than one that sends large ones.
-func (q *inbox) add(block []byte) {
+func (q *queue) add(block []byte) {
 	q.size += len(block)
 	if last := len(q.blocks) - 1; last >= 0 && len(q.blocks[last])+len(block) <= maxFrameBytes {
 		q.blocks[last] = append(q.blocks[last], block...)
@@ -37,17 +40,31 @@ func (q *inbox) add(block []byte) {
 	q.blocks = append(q.blocks, block)
 }
 
-func (q *inbox) read(p []byte) int {
-	n := 0
-	for n < len(p) && len(q.blocks) > 0 {
-		copied := copy(p[n:], q.blocks[0][q.offset:])
-		n += copied
-		if q.offset += copied; q.offset == len(q.blocks[0]) {
-			freeBlock(q.blocks[0])
-			q.blocks[0] = nil
-			q.blocks, q.offset = q.blocks[1:], 0
-		}
+func (q *queue) write(p []byte) {
+	for piece := range slices.Chunk(p, maxFrameBytes) {
+		block := newBlock(len(piece))
+		copy(block, piece)
+		q.add(block)
 	}
-	q.size -= n
+}
+
+func (q *queue) read(p []byte) int {
+	n := 0
+	for n < len(p) && q.size > 0 {
+		copied := copy(p[n:], q.blocks[0][q.offset:])
+		q.discard(copied)
+		n += copied
+	}
 	return n
 }
+
+func (q *queue) discard(n int) {
+	q.size -= n
+	for q.offset += n; len(q.blocks) > 0 && q.offset >= len(q.blocks[0]); q.blocks = q.blocks[1:] {
+		q.offset -= len(q.blocks[0])
+		freeBlock(q.blocks[0])
+		q.blocks[0] = nil
+	}
+}
+
+func (q *queue) clone() []byte { return slices.Concat(q.blocks...)[q.offset:] }
