@@ -24,11 +24,11 @@ func BenchmarkSiblingSeed(b *testing.B) {
 			}
 			first := harness.Compare(b, "the first sandbox of Go's src, far", 1, harness.Contender{Name: "openclaw", Work: seed})[0]
 			before, spent := e.Link.Counts(), cpuTime(e, e.DaemonPID(), e.GuestPID())
-			const runs = 3
-			further := harness.Compare(b, "a further one", runs, harness.Contender{Name: "openclaw", Work: seed})[0]
-			used := e.Link.Counts().Since(before)
-			harness.Note(b, "that is %.0f%% of the first, with %d KB on the wire and %v of CPU", 100*further.Seconds()/first.Seconds(),
-				(used.Up+used.Down)/runs/1000, ((cpuTime(e, e.DaemonPID(), e.GuestPID())-spent)/runs).Round(time.Millisecond))
+			second := harness.Compare(b, "the second", 1, harness.Contender{Name: "openclaw", Work: seed})[0]
+			used, spent := e.Link.Counts().Since(before), cpuTime(e, e.DaemonPID(), e.GuestPID())-spent
+			harness.Note(b, "that is %.0f%% of the first, with %d KB on the wire, %d round trips and %d ms of CPU",
+				100*second.Seconds()/first.Seconds(), (used.Up+used.Down)/1000, used.RoundTrips, spent.Milliseconds())
+			harness.Compare(b, "further ones", 3, harness.Contender{Name: "openclaw", Work: seed})
 			harness.Compare(b, "one after a restart of daemon and guest, login included", 1, harness.Contender{Name: "openclaw", Work: seed, Before: func() {
 				guest := e.GuestPID()
 				e.Must("daemon", "stop")
