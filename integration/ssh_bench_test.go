@@ -24,9 +24,31 @@ func BenchmarkPlainRun(b *testing.B) {
 }
 
 func BenchmarkPlainSeed(b *testing.B) {
-	e := harness.New(b, harness.Plain, harness.Far)
+	e := harness.New(b, harness.Plain, harness.Far, perSession)
 	e.CopyGoSource("crypto", e.Workspace)
-	harness.Compare(b, "first run, seeding src/crypto, far", 1, harness.Contender{Name: "openclaw", Work: func() { e.Sh("true") }})
+	peer, runs := e.PeerConfig(false), 0
+	there := func() string {
+		runs++
+		return fmt.Sprintf("%s:%s/%d", sshd.Alias, e.Server.Home, runs)
+	}
+	ours := harness.Contender{Name: "openclaw", Before: func() { e.Must("daemon", "stop") }, Work: func() {
+		runs++
+		e.Must("run", "--session", sessionNumber(runs), "--", "true")
+	}}
+	rsync := func(flags string) func() {
+		return harness.IfInstalled(func() { e.Succeed(e.Program("rsync", flags, "-e", "ssh -F "+peer, "./", there())) }, "rsync")
+	}
+	before := e.Link.Counts()
+	ours.Work()
+	harness.Note(b, "round trips: %d", e.Link.Counts().Since(before).RoundTrips)
+	harness.Compare(b, "seeding src/crypto, login included, far", 3, ours,
+		harness.Contender{Name: "rsync, which needs its program there", Work: rsync("-a")}, harness.Contender{Name: "rsync -z", Work: rsync("-az")})
+
+	// scp and sftp wait for each file, and would take minutes for the whole.
+	e.Check(os.RemoveAll(e.Workspace))
+	e.CopyGoSource("crypto/internal/fips140/aes", e.Workspace)
+	harness.Compare(b, "the same for src/crypto/internal/fips140/aes", 1, ours,
+		harness.Contender{Name: "scp -rp, over SFTP", Work: func() { e.Succeed(e.Program("scp", "-s", "-rp", "-F", peer, ".", there())) }})
 }
 
 func BenchmarkPlainMount(b *testing.B) {

@@ -228,10 +228,12 @@ func (t *Trees) setTimes(path string, was fsbridge.Info, attr fsbridge.Attr) err
 	if attr.ModTime == nil && attr.AccessTime == nil {
 		return nil
 	}
-	clamp := func(nanos int64) time.Time {
-		return time.Unix(min(max(nanos/int64(time.Second), 0), math.MaxUint32), 0)
-	}
-	return t.client.Chtimes(path, clamp(or(attr.AccessTime, was.AccessTime)), clamp(or(attr.ModTime, was.ModTime)))
+	return t.client.Chtimes(path, time.Unix(0, inSeconds(or(attr.AccessTime, was.AccessTime))), time.Unix(0, inSeconds(or(attr.ModTime, was.ModTime))))
+}
+
+// inSeconds returns what SFTP keeps of a time.
+func inSeconds(nanos int64) int64 {
+	return min(max(nanos/int64(time.Second), 0), math.MaxUint32) * int64(time.Second)
 }
 
 func or[T any](value *T, otherwise T) T {

@@ -30,6 +30,9 @@ func notOpenable(at sight) error {
 }
 
 func (t *tree) Open(ctx context.Context, p fsbridge.Path, flags fsbridge.OpenFlags, perm fs.FileMode) (fsbridge.File, error) {
+	if flags&fsbridge.Fresh != 0 {
+		return t.createFresh(ctx, p, flags, perm)
+	}
 	create := flags&fsbridge.Create != 0
 	at, err := t.look(ctx, p)
 	switch {

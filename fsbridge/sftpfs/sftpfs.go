@@ -20,6 +20,7 @@ import (
 	"syscall"
 
 	"github.com/pkg/sftp"
+	"golang.org/x/sync/semaphore"
 
 	"clawbridge/fsbridge"
 )
@@ -35,12 +36,15 @@ type Trees struct {
 	umask    fs.FileMode
 	listings chan struct{}
 	places   places
+
+	fresh, freshChunks *semaphore.Weighted
 }
 
 // New starts SFTP on stream, past whatever a login script printed. The server does not tell its
 // umask, so the caller does. Closing stream makes New return.
 func New(stream io.ReadWriteCloser, umask fs.FileMode) (*Trees, error) {
 	t := &Trees{stream: stream, inbound: newInbound(stream), umask: umask, listings: make(chan struct{}, maxListings)}
+	t.fresh, t.freshChunks = semaphore.NewWeighted(maxFresh), semaphore.NewWeighted(maxFreshChunks)
 	var err error
 	if t.client, err = sftp.NewClientPipe(t.inbound, outbound{stream}); err != nil {
 		return nil, fmt.Errorf("start SFTP: %w", err)

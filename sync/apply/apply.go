@@ -47,8 +47,7 @@ type Contents func(tree.Change) (io.Reader, error)
 
 // An Applier changes one tree.
 type Applier struct {
-	FS      fsbridge.FS
-	Workers int
+	FS fsbridge.FS
 	// Known saves reading a file to see that it is still the same.
 	Known *tree.Tree
 	// Aside, unless nil, makes a write win over whatever is in its way. That moves to the path
@@ -113,7 +112,9 @@ func (a Applier) Apply(ctx context.Context, changes []tree.Change, contents Cont
 	err := b.writeLeaves(contents)
 	b.ctx = context.WithoutCancel(ctx) // what follows tidies up
 	b.relock()
-	b.byDepth(dirs, true, b.finishDir)
+	// Only a directory that can no longer be entered has to wait for those below it.
+	b.each(b.where(func(j *job) bool { return j.Want.Is(tree.Dir) && j.Want.Mode&0o100 != 0 }), b.finishDir)
+	b.byDepth(b.where(func(j *job) bool { return j.Want.Is(tree.Dir) && j.Want.Mode&0o100 == 0 }), true, b.finishDir)
 	for _, j := range b.jobs {
 		if j.staged != "" {
 			_ = b.FS.Unlink(b.ctx, j.staged) // the next start clears away one that stays
@@ -133,7 +134,7 @@ func (b *batch) where(wanted func(*job) bool) []*job {
 
 // each takes one step of every job that has not failed.
 func (b *batch) each(jobs []*job, step func(*job) error) {
-	parallel.Each(b.Workers, len(jobs), func(i int) { b.take(jobs[i], step) })
+	parallel.Each(b.FS.Workers(), len(jobs), func(i int) { b.take(jobs[i], step) })
 }
 
 func (b *batch) take(j *job, step func(*job) error) {

@@ -31,7 +31,7 @@ func (b *batch) openParents() {
 	}
 	dirs := parents.Sorted()
 	missing := make([]bool, len(dirs))
-	parallel.Each(b.Workers, len(dirs), func(i int) {
+	parallel.Each(b.FS.Workers(), len(dirs), func(i int) {
 		info, err := b.FS.Stat(b.ctx, dirs[i])
 		if missing[i] = err != nil || !info.Mode.IsDir(); !missing[i] {
 			b.unlock(dirs[i], info.Mode)

@@ -23,7 +23,7 @@ func (a Applier) Move(ctx context.Context, changes []tree.Change) map[tree.Path]
 	entries := make([]*tree.Entry, len(pairs))
 	// Renames between directories take one lock for the whole file system, so a second worker only
 	// overlaps the checks.
-	parallel.Each(max(a.Workers/2, 1), len(pairs), func(i int) {
+	parallel.Each(max(a.FS.Workers()/2, 1), len(pairs), func(i int) {
 		if ctx.Err() == nil && usable[pairs[i].to.Path.Dir()] {
 			entries[i] = b.move(pairs[i])
 		}

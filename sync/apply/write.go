@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sync/semaphore"
 
 	"clawbridge/fsbridge"
 	"clawbridge/sync/scan"
@@ -18,9 +21,16 @@ import (
 // over in runs, which saves waking a worker for each and keeps workers out of each other's directory.
 const runBytes = 256 << 10
 
+// On a distant tree each file costs round trips, so one of up to aloneBytes gets a worker too, as a
+// run of its own. Together those hold at most heldBytes.
+const (
+	aloneBytes = 8 << 20
+	heldBytes  = 4 * aloneBytes
+)
+
 type run struct {
 	jobs   []*job
-	buffer *[runBytes]byte
+	buffer []byte
 	filled int64
 }
 
@@ -29,13 +39,22 @@ var runBuffers = sync.Pool{New: func() any { return new([runBytes]byte) }}
 // writeLeaves makes the files and symlinks.
 func (b *batch) writeLeaves(contents Contents) (failed error) {
 	jobs := b.where(func(j *job) bool { return j.Want != nil && j.Want.Kind != tree.Dir })
-	runLength := min(len(jobs)/(4*b.Workers)+1, 32)
-	runs := make(chan run, b.Workers)
+	atOnce, largest := b.FS.Workers(), int64(runBytes)
+	if atOnce >= fsbridge.DistantWorkers {
+		largest = aloneBytes
+	}
+	runLength := min(len(jobs)/(4*atOnce)+1, 32)
+	runs, room := make(chan run, atOnce), semaphore.NewWeighted(heldBytes)
 	var workers sync.WaitGroup
-	for range min(b.Workers, len(jobs)) {
+	for range min(atOnce, len(jobs)) {
 		workers.Go(func() {
 			for r := range runs {
 				b.writeRun(r)
+				if size := len(r.buffer); size > runBytes {
+					room.Release(int64(size))
+				} else if size > 0 {
+					runBuffers.Put((*[runBytes]byte)(r.buffer))
+				}
 			}
 		})
 	}
@@ -44,7 +63,7 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 
 	var open run
 	handOver := func() {
-		if len(open.jobs) > 0 {
+		if len(open.jobs) > 0 || open.buffer != nil {
 			runs <- open
 			open = run{}
 		}
@@ -60,7 +79,7 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 			j.Err = failed
 			continue
 		}
-		if size > runBytes {
+		if size > largest {
 			source := &watchedReader{Reader: content}
 			b.take(j, func(j *job) error { return b.writeLeaf(j, source) })
 			failed = source.err
@@ -69,9 +88,13 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 		if len(open.jobs) == runLength || open.filled+size > runBytes {
 			handOver()
 		}
+		if size > runBytes {
+			_ = room.Acquire(context.WithoutCancel(b.ctx), size) // the workers give it back, whatever happens
+			open.buffer = make([]byte, size)
+		}
 		if size > 0 {
 			if open.buffer == nil {
-				open.buffer = runBuffers.Get().(*[runBytes]byte)
+				open.buffer = runBuffers.Get().(*[runBytes]byte)[:]
 			}
 			source := &watchedReader{Reader: content}
 			if _, err := io.ReadFull(source, open.buffer[open.filled:][:size]); err != nil {
@@ -99,11 +122,7 @@ func (r *watchedReader) Read(p []byte) (int, error) {
 }
 
 func (b *batch) writeRun(r run) {
-	var data []byte
-	if r.buffer != nil {
-		data = r.buffer[:]
-		defer runBuffers.Put(r.buffer)
-	}
+	data := r.buffer
 	for _, j := range r.jobs {
 		content := data[:j.Missing()]
 		data = data[len(content):]
@@ -178,19 +197,21 @@ func (b *batch) stage(j *job) error {
 // create writes a new file, and removes it unless it is right. With keepCut, it leaves what arrived
 // before the content broke off.
 func (b *batch) create(p tree.Path, want *tree.Entry, content io.Reader, keepCut bool) (info fsbridge.Info, err error) {
-	file, err := b.FS.Open(b.ctx, p, fsbridge.Write|fsbridge.Create|fsbridge.Exclusive, 0o600)
+	flags, perm := fsbridge.Write|fsbridge.Create|fsbridge.Exclusive, fs.FileMode(0o600)
+	if b.Unpublished {
+		flags, perm = flags|fsbridge.Fresh, perm|want.Mode
+	}
+	file, err := b.FS.Open(b.ctx, p, flags, perm)
 	if err != nil {
 		return info, err
 	}
-	source := &watchedReader{Reader: content}
+	source, attr := &watchedReader{Reader: content}, b.attributes(want)
 	err = scan.Store(b.ctx, file, 0, source, want, errContent)
-	if err == nil {
-		attr := b.attributes(want)
+	if err == nil && b.Unpublished {
+		info, err = finishFresh(b.ctx, file, attr, want.Mode)
+	} else if err == nil {
 		attr.Mode = &want.Mode
 		err = file.SetAttr(b.ctx, attr)
-	}
-	if err == nil && b.Unpublished {
-		info, err = file.Stat(b.ctx)
 	}
 	if closed := file.Close(); err == nil {
 		err = closed
@@ -199,4 +220,19 @@ func (b *batch) create(p tree.Path, want *tree.Entry, content io.Reader, keepCut
 		_ = b.FS.Unlink(context.WithoutCancel(b.ctx), p) // the first error is the one to report
 	}
 	return info, err
+}
+
+// finishFresh sets a mode only where the file was not made with it, which is rare.
+func finishFresh(ctx context.Context, file fsbridge.File, attr fsbridge.Attr, mode fs.FileMode) (fsbridge.Info, error) {
+	if err := file.SetAttr(ctx, attr); err != nil {
+		return fsbridge.Info{}, err
+	}
+	info, err := file.Stat(ctx)
+	if err != nil || info.Mode == mode {
+		return info, err
+	}
+	if err := file.SetAttr(ctx, fsbridge.Attr{Mode: &mode}); err != nil {
+		return info, err
+	}
+	return file.Stat(ctx)
 }

@@ -38,7 +38,7 @@ func (l *local) ignores(p tree.Path, isDir bool) bool {
 
 // applier leaves the workspace its owner's, also when root runs the mirror.
 func (l *local) applier() apply.Applier {
-	applier := apply.Applier{FS: l.FS, Workers: l.Workers, Known: l.Tree}
+	applier := apply.Applier{FS: l.FS, Known: l.Tree}
 	if root := l.Root(); os.Geteuid() == 0 && root.UID != 0 {
 		applier.Owner = fsbridge.Attr{UID: &root.UID, GID: &root.GID}
 	}

@@ -174,7 +174,7 @@ func (f *feed) push(report *Report) error {
 	if err := gitdir.KeepCommits(f.ctx, f.index.FS, changes); err != nil {
 		return err
 	}
-	applier := apply.Applier{FS: f.index.FS, Workers: f.index.Workers, Known: f.index.Tree}
+	applier := apply.Applier{FS: f.index.FS, Known: f.index.Tree}
 	applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(f.own, c, attempt) }
 	results, outcomes, err := receive(f.ctx, f.stream, applier, changes)
 	report.Outcomes = outcomes

@@ -22,13 +22,19 @@ type planting struct {
 
 // plant applies one part's push, and enters it in listed.
 func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed *tree.Tree, stream *wire.Stream) ([]Outcome, error) {
+	var kin *lender
+	others := t.lenders.places
+	if t.lenders.kin { // its index is about the seed's size, and is read while the host's list travels
+		kin, others = openLender(ctx, trees, others[0], part, new(int64(tree.MaxWeight))), others[1:]
+		defer kin.close()
+	}
 	changes, err := transfer.RecvList[tree.Change](stream)
 	if err != nil {
 		return nil, err
 	}
 	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
 	p := &planting{
-		applier: apply.Applier{FS: at.dir, Workers: at.dir.Workers(), Known: &tree.Tree{}, Unpublished: true},
+		applier: apply.Applier{FS: at.dir, Known: &tree.Tree{}, Unpublished: true},
 		changes: slices.Clone(changes), results: make([]apply.Result, len(changes)), done: make([]bool, len(changes)),
 	}
 	for i := range p.changes {
@@ -37,8 +43,16 @@ func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed
 	if t.publish == nil {
 		p.applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
 	}
-	if len(t.lenders) > 0 && WorthBorrowing(changes) {
-		p.borrow(ctx, trees, t.lenders, part)
+	if len(t.lenders.places) > 0 && WorthBorrowing(changes) {
+		p.borrow(ctx, kin)
+		budget := int64(len(changes)+1000) * indexBytesPerChange
+		for _, sibling := range others {
+			if slices.Contains(p.done, false) {
+				l := openLender(ctx, trees, sibling, part, &budget)
+				p.borrow(ctx, l)
+				l.close()
+			}
+		}
 		if err := stream.Send(p.borrowed()); err != nil {
 			return nil, err
 		}
@@ -55,16 +69,9 @@ func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed
 	return outcomesOf(p.results), receiver.Finish()
 }
 
-func (p *planting) borrow(ctx context.Context, trees fsbridge.Trees, siblings []Place, part int) {
-	budget := int64(len(p.changes)+1000) * indexBytesPerChange
-	for _, sibling := range siblings {
-		if !slices.Contains(p.done, false) {
-			return
-		}
-		if l := openLender(ctx, trees, sibling, part, &budget); l != nil {
-			_ = p.apply(ctx, l.offers, l.content) // a lender's contents never fail
-			l.close()
-		}
+func (p *planting) borrow(ctx context.Context, l *lender) {
+	if l != nil {
+		_ = p.apply(ctx, l.offers, l.content) // a lender's contents never fail
 	}
 }
 

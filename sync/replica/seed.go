@@ -248,7 +248,7 @@ func (s *server) fill(ctx context.Context, request SeedRequest, t *site, trees [
 	if hasSiblings {
 		t.lenders = s.findLenders(ctx, request)
 	}
-	state := SeedState{Borrows: len(t.lenders) > 0}
+	state := SeedState{Borrows: len(t.lenders.places) > 0}
 	for _, part := range t.parts {
 		state.Dirs = append(state.Dirs, part.name)
 	}

@@ -79,16 +79,21 @@ func (s *server) awaitTurn(ctx context.Context, source tree.Hash) (done func(), 
 	}, nil
 }
 
-// findLenders returns the places of a few siblings: the newest kin, and then the newest others.
-func (s *server) findLenders(ctx context.Context, request SeedRequest) (lenders []Place) {
+// lenders are a few siblings: the newest kin, and then the newest others.
+type lenders struct {
+	places []Place
+	kin    bool // whether the first is
+}
+
+func (s *server) findLenders(ctx context.Context, request SeedRequest) (found lenders) {
 	place, me := request.Place, s.login.Load()
 	state, inside := strings.CutPrefix(place.State, place.Root+"/")
 	if place.Root == "" || !inside || me == nil {
-		return nil
+		return found
 	}
 	parent, err := s.trees.Open(ctx, path.Dir(place.Root))
 	if err != nil {
-		return nil
+		return found
 	}
 	defer parent.Close()
 	entries, _ := parent.List(ctx, fsbridge.Root) // one that cannot be found lends nothing
@@ -98,16 +103,16 @@ func (s *server) findLenders(ctx context.Context, request SeedRequest) (lenders 
 	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return cmp.Compare(b.Info.ModTime, a.Info.ModTime) })
 	for _, sign := range []tree.Path{request.kinFile(), indexFile} {
 		for _, e := range entries {
-			if len(lenders) == maxLenders {
+			if len(found.places) == maxLenders {
 				break
 			}
 			sibling := place.under(path.Join(path.Dir(place.Root), e.Name))
-			if _, err := parent.Stat(ctx, tree.Path(e.Name+"/"+state).Join(sign)); err == nil && !slices.Contains(lenders, sibling) {
-				lenders = append(lenders, sibling)
+			if _, err := parent.Stat(ctx, tree.Path(e.Name+"/"+state).Join(sign)); err == nil && !slices.Contains(found.places, sibling) {
+				found.places, found.kin = append(found.places, sibling), found.kin || sign != indexFile
 			}
 		}
 	}
-	return lenders
+	return found
 }
 
 // under returns the same directories in another root.
@@ -212,6 +217,8 @@ func (l *lender) closeFile() {
 }
 
 func (l *lender) close() {
-	l.closeFile()
-	l.dir.Close()
+	if l != nil {
+		l.closeFile()
+		l.dir.Close()
+	}
 }

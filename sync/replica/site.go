@@ -123,7 +123,7 @@ type site struct {
 	parts   []spot // the workspace, and the agent's copy
 	state   spot
 	marker  marker
-	lenders []Place
+	lenders lenders
 	// publish makes the marked seed the sandbox. It is nil for one that is built in place.
 	publish func(context.Context) error
 	opened  []fsbridge.FS

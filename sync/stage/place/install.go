@@ -196,7 +196,7 @@ func (job *installation) build(ctx context.Context, s *wire.Stream) error {
 		}
 	}
 	defer closeOld()
-	applier := apply.Applier{FS: job.dir, Workers: job.dir.Workers(), Known: &tree.Tree{}, Unpublished: true}
+	applier := apply.Applier{FS: job.dir, Known: &tree.Tree{}, Unpublished: true}
 	results, err := applier.Apply(ctx, changes, func(change tree.Change) (_ io.Reader, err error) {
 		if !reusable.Has(change.Path) {
 			return receiver, receiver.Next(transfer.Item{Path: change.Path, Size: change.Want.Size})
