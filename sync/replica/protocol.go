@@ -214,6 +214,8 @@ type server struct {
 	busy  func() bool
 	login atomic.Pointer[login]
 
+	seedsEnded atomic.Uint64
+
 	mu      sync.Mutex
 	seeding map[string]*claim    // by State
 	broods  map[tree.Hash]*brood // by Source

@@ -45,6 +45,7 @@ func (s *server) claim(ctx context.Context, request SeedRequest, stream *wire.St
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				delete(s.seeding, key)
+				s.seedsEnded.Add(1)
 				close(mine.ended)
 			}, nil
 		}
@@ -127,6 +128,7 @@ func (s *server) adopt(ctx context.Context, place Place) (*marker, error) {
 }
 
 func (s *server) seed(ctx context.Context, request SeedRequest, stream *wire.Stream) error {
+	ended := s.seedsEnded.Load()
 	found, err := s.inspect(ctx, request)
 	if err == nil && !found.whole() && request.ID != "" {
 		var release func()
@@ -134,9 +136,11 @@ func (s *server) seed(ctx context.Context, request SeedRequest, stream *wire.Str
 			return err
 		}
 		defer release()
-		if found, err = s.inspect(ctx, request); err == nil && !found.whole() {
-			if err = s.build(ctx, request, found, stream); err == nil {
-				found, err = s.inspect(ctx, request)
+		if s.seedsEnded.Load() != ended { // it may have been this sandbox's
+			found, err = s.inspect(ctx, request)
+		}
+		if err == nil && !found.whole() {
+			if found, err = s.build(ctx, request, found, stream); err == nil {
 				// The host need not wait: there is no work to lose yet.
 				defer s.persist(context.WithoutCancel(ctx), request.Place) //nolint:errcheck // the kernel writes it soon anyway
 			}
@@ -162,11 +166,11 @@ func sendState(stream *wire.Stream, state SeedState, own []tree.Path) error {
 	return transfer.SendList(stream, updates)
 }
 
-// build receives one seed, and publishes it if it is whole.
-func (s *server) build(ctx context.Context, request SeedRequest, found finding, stream *wire.Stream) error {
+// build receives one seed, publishes it if it is whole, and returns what there is then.
+func (s *server) build(ctx context.Context, request SeedRequest, found finding, stream *wire.Stream) (finding, error) {
 	done, err := s.awaitTurn(ctx, request.Source)
 	if err != nil {
-		return err
+		return found, err
 	}
 	defer done()
 	t := &site{marker: marker{Created: !found.root && !request.Foreign}}
@@ -180,10 +184,13 @@ func (s *server) build(ctx context.Context, request SeedRequest, found finding, 
 	}
 	if err != nil && t.state.dir != nil && ctx.Err() == nil {
 		if _, gone := t.state.dir.Stat(ctx, t.state.path); gone != nil {
-			return ErrOvertaken.Errorf("another seed took over")
+			err = ErrOvertaken.Errorf("another seed took over")
 		}
 	}
-	return err
+	if err != nil || t.won {
+		return finding{root: true, workspace: true, marker: &t.marker}, err
+	}
+	return s.inspect(ctx, request)
 }
 
 // prepare finds the site and lists what is there already.
@@ -205,6 +212,10 @@ func (s *server) prepare(ctx context.Context, request SeedRequest, found finding
 	}
 	rules := ignore.Rules{Paths: request.Hidden}
 	for _, part := range t.parts {
+		if t.empty {
+			trees = append(trees, &tree.Tree{})
+			continue
+		}
 		index, err := scan.Open(ctx, s.trees, part.name, scan.Options{Ignores: rules.Compile().Ignores})
 		rules.Paths = nil // they are the workspace's
 		if err != nil {
@@ -244,9 +255,9 @@ func (s *server) unmark(ctx context.Context, place Place, m marker) error {
 func (s *server) fill(ctx context.Context, request SeedRequest, t *site, trees []*tree.Tree, stream *wire.Stream) error {
 	stream.Widen()
 	// Over SFTP, reading a sibling's file costs more than writing the host's.
-	hasSiblings := request.Place.Root != "" && t.state.dir.Workers() < fsbridge.DistantWorkers
-	if hasSiblings {
-		t.lenders = s.findLenders(ctx, request)
+	lending := t.publish != nil && t.state.dir.Workers() < fsbridge.DistantWorkers
+	if lending {
+		t.lenders = t.findLenders(ctx, request)
 	}
 	state := SeedState{Borrows: len(t.lenders.places) > 0}
 	for _, part := range t.parts {
@@ -278,7 +289,7 @@ func (s *server) fill(ctx context.Context, request SeedRequest, t *site, trees [
 		}
 	}
 	if whole {
-		if hasSiblings {
+		if lending {
 			t.leaveTraces(ctx, request, trees)
 		}
 		if err := t.finish(ctx, request.ID, trees[0]); err != nil {

@@ -85,24 +85,12 @@ type lenders struct {
 	kin    bool // whether the first is
 }
 
-func (s *server) findLenders(ctx context.Context, request SeedRequest) (found lenders) {
-	place, me := request.Place, s.login.Load()
-	state, inside := strings.CutPrefix(place.State, place.Root+"/")
-	if place.Root == "" || !inside || me == nil {
-		return found
-	}
-	parent, err := s.trees.Open(ctx, path.Dir(place.Root))
-	if err != nil {
-		return found
-	}
-	defer parent.Close()
-	entries, _ := parent.List(ctx, fsbridge.Root) // one that cannot be found lends nothing
-	entries = slices.DeleteFunc(entries, func(e fsbridge.Entry) bool {
-		return e.Name == path.Base(place.Root) || strings.Contains(e.Name, stagingInfix) || me.checkOwn(e.Name, e.Info) != nil
-	})
-	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return cmp.Compare(b.Info.ModTime, a.Info.ModTime) })
+func (t *site) findLenders(ctx context.Context, request SeedRequest) (found lenders) {
+	place, parent := request.Place, t.state.dir
+	state := strings.TrimPrefix(place.State, place.Root+"/")
+	slices.SortFunc(t.siblings, func(a, b fsbridge.Entry) int { return cmp.Compare(b.Info.ModTime, a.Info.ModTime) })
 	for _, sign := range []tree.Path{request.kinFile(), indexFile} {
-		for _, e := range entries {
+		for _, e := range t.siblings {
 			if len(found.places) == maxLenders {
 				break
 			}

@@ -8,9 +8,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+
 	"clawbridge/fsbridge"
+	"clawbridge/internal/parallel"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/journal"
 	"clawbridge/sync/tree"
@@ -120,13 +124,20 @@ type spot struct {
 
 // A site is where a seed is built.
 type site struct {
-	parts   []spot // the workspace, and the agent's copy
-	state   spot
-	marker  marker
-	lenders lenders
-	// publish makes the marked seed the sandbox. It is nil for one that is built in place.
-	publish func(context.Context) error
-	opened  []fsbridge.FS
+	parts  []spot // the workspace, and the agent's copy
+	state  spot
+	marker marker
+	// siblings are the login's other directories beside Root.
+	siblings []fsbridge.Entry
+	lenders  lenders
+	// empty means that the parts have only just been made.
+	empty bool
+	// publish makes the marked seed the sandbox, unless another has come first. It is nil for one
+	// that is built in place.
+	publish func(context.Context) (first bool, err error)
+	// won means that this seed is the sandbox now.
+	won    bool
+	opened []fsbridge.FS
 }
 
 func (t *site) close() {
@@ -147,15 +158,17 @@ func (t *site) settle(place Place, spots []spot) {
 	}
 }
 
-func (t *site) finish(ctx context.Context, id string, workspace *tree.Tree) error {
-	if err := journal.SaveIndex(ctx, t.state.dir, t.state.path.Join(indexFile), workspace); err != nil {
-		return err
-	}
+func (t *site) finish(ctx context.Context, id string, workspace *tree.Tree) (err error) {
+	var writing errgroup.Group
+	writing.Go(func() error { return journal.SaveIndex(ctx, t.state.dir, t.state.path.Join(indexFile), workspace) })
 	t.marker.ID = id
-	if err := t.marker.write(ctx, t.state.dir, t.state.path, fsbridge.Replace); err != nil || t.publish == nil {
+	if err := errors.Join(t.marker.write(ctx, t.state.dir, t.state.path, fsbridge.Replace), writing.Wait()); err != nil {
 		return err
 	}
-	return t.publish(ctx)
+	if t.won = true; t.publish != nil {
+		t.won, err = t.publish(ctx)
+	}
+	return err
 }
 
 // inPlace builds in the sandbox's own directories.
@@ -181,19 +194,33 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 		return err
 	}
 	t.opened = append(t.opened, parent)
+	var neighbours []fsbridge.Entry
+	var listing sync.WaitGroup
+	listing.Go(func() { neighbours, _ = parent.List(ctx, fsbridge.Root) }) // what cannot be found is not used
 	me, err := s.whoAmI(ctx, parent, fsbridge.Root, parentName)
-	if err != nil {
-		return err
+	if err == nil {
+		err = me.checkWay(ctx, s.trees, parentName)
 	}
-	if err := me.checkWay(ctx, s.trees, parentName); err != nil {
+	if listing.Wait(); err != nil {
 		return err
 	}
 	staging := root + stagingInfix + tree.Path(rand.Text()[:8])
-	resumed := false
-	for _, earlier := range stagings(ctx, parent, root, me) {
-		resumed = resumed || !patient && parent.Rename(ctx, earlier, staging, fsbridge.NoReplace) == nil
+	var abandoned []tree.Path
+	t.empty = true
+	for _, entry := range neighbours {
+		name, _, unfinished := strings.Cut(entry.Name, stagingInfix)
+		switch {
+		case me.checkOwn(entry.Name, entry.Info) != nil:
+		case !unfinished:
+			t.siblings = append(t.siblings, entry)
+		case name != string(root):
+		case t.empty && !patient && parent.Rename(ctx, tree.Path(entry.Name), staging, fsbridge.NoReplace) == nil:
+			t.empty = false
+		default:
+			abandoned = append(abandoned, tree.Path(entry.Name))
+		}
 	}
-	if !resumed {
+	if t.empty {
 		if err := parent.Mkdir(ctx, staging, 0o700); err != nil {
 			return err
 		}
@@ -204,38 +231,31 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 		if !ok {
 			return fmt.Errorf("%s does not lie in %s", name, place.Root)
 		}
-		if err := makeBelow(ctx, parent, staging, inside); err != nil {
-			return ErrOvertaken.Errorf("make the sandbox's directories: %w", err)
-		}
 		spots = append(spots, spot{path.Join(parentName, string(staging), inside), parent, staging.Join(tree.Path(inside))})
 	}
+	made := parallel.Map(len(spots), spots, func(at spot) error { return makeBelow(ctx, parent, staging, string(at.path[len(staging)+1:])) })
+	if err := errors.Join(made...); err != nil {
+		return ErrOvertaken.Errorf("make the sandbox's directories: %w", err)
+	}
 	t.settle(place, spots)
-	t.publish = func(ctx context.Context) error {
+	t.publish = func(ctx context.Context) (bool, error) {
 		err := parent.Rename(ctx, staging, root, fsbridge.NoReplace)
-		if _, missing := parent.Stat(ctx, root); missing != nil {
-			return errors.Join(err, missing)
+		if err != nil {
+			if _, missing := parent.Stat(ctx, root); missing != nil {
+				return false, errors.Join(err, missing)
+			}
+			abandoned = append(abandoned, staging)
 		}
 		// This seed or another is the sandbox now, and the rest are of no use.
-		for _, other := range stagings(ctx, parent, root, me) {
+		for _, other := range abandoned {
 			_ = fsbridge.RemoveAll(ctx, parent, other) // its writer removes it too
 		}
-		return nil
+		return err == nil, nil
 	}
 	return nil
 }
 
 const stagingInfix = ".seed-"
-
-// stagings lists the login's unfinished seeds of root.
-func stagings(ctx context.Context, parent fsbridge.FS, root tree.Path, me login) (found []tree.Path) {
-	entries, _ := parent.List(ctx, fsbridge.Root) // one that cannot be found is not resumed
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name, string(root+stagingInfix)) && me.checkOwn(entry.Name, entry.Info) == nil {
-			found = append(found, tree.Path(entry.Name))
-		}
-	}
-	return found
-}
 
 // makeBelow makes the directories inside top, but never top again once it was taken over.
 func makeBelow(ctx context.Context, dir fsbridge.FS, top tree.Path, inside string) error {

@@ -26,7 +26,7 @@ func (s *server) whoAmI(ctx context.Context, parent fsbridge.FS, dir tree.Path, 
 	if known := s.login.Load(); known != nil {
 		return *known, nil
 	}
-	probe, err := fsbridge.CreateTemp(ctx, parent, dir.Join("probe"), 0o600)
+	probe, err := fsbridge.CreateTemp(ctx, parent, dir.Join("probe"), 0o666) // it stays empty, and any other mode costs a round trip
 	if errors.Is(err, syscall.EACCES) {
 		return login{}, untrusted(name, "cannot be written by this login")
 	} else if err != nil {

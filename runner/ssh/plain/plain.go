@@ -42,15 +42,26 @@ func Busy() (busy bool) {
 // Attach returns a stream that behaves as one to a guest on host. It takes over conn, and logs in
 // again when the server allows no more channels there. ctx bounds the attaching only.
 func Attach(ctx context.Context, host client.Host, conn client.Conn) (io.ReadWriteCloser, error) {
-	starter, err := NewStarter(ctx, host, conn, spareLaunchers)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p := newPool(host, conn)
+	files := sync.OnceValues(func() (client.Channel, error) { return p.start(ctx, client.Request{}) })
+	go files() //nolint:errcheck // it shares the warden's round trips, and is asked again below
+	starter, err := newStarter(ctx, p, spareLaunchers)
 	if err != nil {
 		return nil, err
 	}
-	trees, err := openTrees(ctx, starter)
+	var trees *sftpfs.Trees
+	channel, err := files()
+	if err == nil {
+		defer context.AfterFunc(ctx, p.close)()
+		trees, err = sftpfs.New(client.NewStream(channel), starter.warden.umask)
+	}
 	if err != nil {
 		starter.Close()
 		return nil, fault.WithFix(err, "without the guest the server has to offer SFTP: see Subsystem in its sshd_config")
 	}
+	starter.replenish() // the first command will not have to wait for a channel
 	near, far := net.Pipe()
 	l := &link{Conn: near, guest: guest.New(trees, starter, ports{starter.pool}), starter: starter}
 	links.Store(l, nil)
@@ -60,17 +71,6 @@ func Attach(ctx context.Context, host client.Host, conn client.Conn) (io.ReadWri
 		l.Close()
 	}()
 	return l, nil
-}
-
-func openTrees(ctx context.Context, starter *Starter) (*sftpfs.Trees, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	channel, err := starter.pool.start(ctx, client.Request{})
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, starter.pool.close)()
-	return sftpfs.New(client.NewStream(channel), starter.warden.umask)
 }
 
 type link struct {

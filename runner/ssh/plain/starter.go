@@ -23,7 +23,11 @@ type Starter struct {
 
 // NewStarter takes over conn. It keeps spares channels open ahead of need.
 func NewStarter(ctx context.Context, host client.Host, conn client.Conn, spares int) (*Starter, error) {
-	s := &Starter{pool: newPool(host, conn), spares: make(chan *launcher, spares), wanted: make(chan struct{}, spares)}
+	return newStarter(ctx, newPool(host, conn), spares)
+}
+
+func newStarter(ctx context.Context, p *pool, spares int) (*Starter, error) {
+	s := &Starter{pool: p, spares: make(chan *launcher, spares), wanted: make(chan struct{}, spares)}
 	var err error
 	if s.warden, err = startWarden(ctx, s.pool); err != nil {
 		s.pool.close()
