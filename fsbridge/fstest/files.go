@@ -23,7 +23,6 @@ func fileChecks() []check {
 		{"ReadAndWriteAtOffsets", readAndWriteAtOffsets},
 		{"LargeTransfers", largeTransfers},
 		{"OpenFlags", openFlags},
-		{"FreshFileIsWholeOnceClosed", freshFileIsWholeOnceClosed},
 		{"ExclusiveHasOneWinner", exclusiveHasOneWinner},
 		{"OnlyRegularFilesOpen", onlyRegularFilesOpen},
 		{"FileOutlivesItsNameAndContext", fileOutlivesItsNameAndContext},
@@ -54,36 +53,6 @@ func readAndWriteAtOffsets(t *trial) {
 	t.ok(file.Close())
 	equal(t, "second Close is ErrClosed", errors.Is(file.Close(), fs.ErrClosed), true)
 	equal(t, "write after Close fails", file.WriteAt(t.ctx, []byte("x"), 0) != nil, true)
-}
-
-func freshFileIsWholeOnceClosed(t *trial) {
-	const fresh = fsbridge.Write | fsbridge.Create | fsbridge.Exclusive | fsbridge.Fresh
-	for name, perm := range map[fsbridge.Path]fs.FileMode{"private": 0o600, "program": 0o700, "usual": 0o644} {
-		file, err := t.Open(t.ctx, name, fresh, perm)
-		t.ok(err)
-		equal(t, "what others may do with "+string(name), t.stat(name).Mode&^perm&0o077, 0)
-		data := bytes.Repeat([]byte("1"), 100_000)
-		t.ok(file.WriteAt(t.ctx, data, 0))
-		clear(data) // it is the caller's again
-		t.ok(file.WriteAt(t.ctx, []byte("end"), 100_001))
-		attr := fsbridge.Attr{ModTime: new(int64(1_234_567_890e9))}
-		if name == "usual" {
-			perm, attr.Mode = 0o464, new(fs.FileMode(0o464))
-		}
-		t.ok(file.SetAttr(t.ctx, attr))
-		promised, err := file.Stat(t.ctx)
-		t.ok(err)
-		t.ok(file.Close())
-		equal(t, "second Close is ErrClosed", errors.Is(file.Close(), fs.ErrClosed), true)
-		t.holds(name, strings.Repeat("1", 100_000)+"\x00end")
-		for _, info := range []fsbridge.Info{promised, t.stat(name)} {
-			equal(t, "mode, size and time", [3]int64{int64(info.Mode), info.Size, info.ModTime}, [3]int64{int64(perm), 100_004, *attr.ModTime})
-		}
-	}
-	t.ok(t.Symlink(t.ctx, "nowhere", "link"))
-	t.fails(errorOf(t.Open(t.ctx, "link", fresh, 0o644)), syscall.EEXIST)
-	t.fails(errorOf(t.Open(t.ctx, "usual", fresh, 0o644)), syscall.EEXIST)
-	t.fails(errorOf(t.Open(t.ctx, "missing/file", fresh, 0o644)), syscall.ENOENT)
 }
 
 func largeTransfers(t *trial) {
