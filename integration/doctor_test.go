@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -88,7 +89,12 @@ func TestDoctorOnDocker(t *testing.T) {
 func TestDoctorOnSSH(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH)
-	doctorFinds(e, e.Try("doctor", "--json"), []string{"ssh", "guest", "commands"}, "", "")
+	doctorFinds(e, e.Try("doctor", "--json"), []string{"ssh", "guest", "commands", "directory"}, "", "")
+	for _, mode := range []os.FileMode{0o555, 0o777} {
+		e.Check(os.Chmod(e.Server.WorkspaceRoot, mode))
+		doctorFinds(e, e.Try("doctor", "--json"), []string{"commands"}, "directory", "workspaceRoot")
+	}
+	e.SetSandbox("ssh.workspaceRoot", e.Server.Home+"/not/made/yet")
 	e.SetOwn("guest", false)
 	if text := e.Must("doctor"); !strings.Contains(text, "plain mode") {
 		t.Errorf("the text is:\n%s", text)

@@ -2,9 +2,13 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"strconv"
+	"testing"
+	"time"
 
 	"clawbridge/integration/harness"
+	"clawbridge/integration/slowlink"
 )
 
 func sessionNumber(n int) string { return "s" + strconv.Itoa(n) }
@@ -24,5 +28,75 @@ func startAtOnce(e *harness.Env, first, end int, argv ...string) {
 	}
 	if len(failures) > 0 {
 		e.T.Fatalf("%d of %d failed, such as %s", len(failures), len(waits), failures[0])
+	}
+}
+
+// delayed, after SSH, adds a link with just enough delay to count round trips on.
+func delayed(e *harness.Env) {
+	e.Link = slowlink.Start(e.T, e.Server.Addr, 10*time.Millisecond, 0)
+	e.SetSandbox("ssh.target", e.Server.Via(e.Link.Port()))
+}
+
+func TestManySandboxesShareOneConnection(t *testing.T) {
+	t.Parallel()
+	const count = 24 // more than sshd's MaxSessions and MaxStartups
+	for _, mode := range []string{"remote", "mirror"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			e := harness.New(t, harness.SSH, delayed, harness.Mode(mode), perSession)
+			e.Write("a.txt", "text")
+			startAtOnce(e, 0, count, "test", "-s", "a.txt")
+			if trips := e.RoundTrips(func() { shIn(e, sessionNumber(0), "true") }); trips != 1 {
+				t.Errorf("a warm call took %d round trips", trips)
+			}
+			if trips := e.RoundTrips(func() { e.Must("sandbox", "list") }); trips > count/2 {
+				t.Errorf("listing took %d round trips", trips)
+			}
+			if listed, connections := len(listSandboxes(e)), e.Link.Counts().Connections; listed != count || connections != 1 {
+				t.Errorf("%d sandboxes on %d connections", listed, connections)
+			}
+			editRecords(e, eightDaysOld)
+			e.Must("sandbox", "list") // it logs in
+			before := e.Link.Counts()
+			e.Must("sandbox", "prune")
+			if trips := e.Link.Counts().Since(before).RoundTrips; trips > 3*count {
+				t.Errorf("pruning took %d round trips", trips)
+			}
+			if left, err := os.ReadDir(e.Server.WorkspaceRoot); err != nil || len(left) > 0 {
+				t.Errorf("pruning left %v, %v", left, err)
+			}
+		})
+	}
+}
+
+func TestMoreMirrorsThanDescriptorsAllow(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Mode("mirror"), perSession)
+	e.Succeed(e.Program("sh", "-c", `ulimit -n 100 && exec "$0" sandbox list`, harness.Binary)) // it starts the daemon
+	const count = 30
+	for n := range count {
+		shIn(e, sessionNumber(n), fmt.Sprintf("echo %d > from%[1]d", n))
+	}
+	if got, want := shIn(e, sessionNumber(0), "cat from* | wc -l; rm from0"), fmt.Sprintln(count); got != want {
+		t.Errorf("the first sandbox sees %q files", got)
+	}
+	if _, err := os.Stat(e.Workspace + "/from0"); err == nil {
+		t.Error("a mirror that was opened again did not bring a deletion home")
+	}
+}
+
+func TestPlainSeedTakesFewRoundTrips(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.Plain, delayed, perSession)
+	e.Sh("true")
+	for n := range 12 {
+		e.Write(fmt.Sprint("dir/large", n), string(make([]byte, 300<<10)))
+	}
+	sessions := 0
+	// One at a time, the files alone would take over a hundred.
+	if trips := e.RoundTrips(func() { sessions++; shIn(e, sessionNumber(sessions), "true") }); trips > 80 {
+		t.Errorf("a seed took %d round trips", trips)
+	} else {
+		t.Log(trips)
 	}
 }

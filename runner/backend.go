@@ -48,6 +48,19 @@ type Perishable interface {
 	Stale() bool
 }
 
+// An Inherited machine may have been made by another program under the name that we would give it.
+type Inherited interface {
+	Machine
+	// Foreign reports that nothing shows it to be ours.
+	Foreign() bool
+}
+
+// A Forgetful machine may have no guest, and so nothing that keeps a job when the link ends.
+type Forgetful interface {
+	Machine
+	KeepsJobs() bool
+}
+
 // A Layout locates a sandbox. Its paths are absolute, as the guest sees them.
 type Layout struct {
 	// Name identifies the sandbox to users: a container's name, or OpenClaw's runtime id.

@@ -60,17 +60,16 @@ func (p *Pool) Locate(spec *policy.Spec) (*Sandbox, error) {
 	return &Sandbox{Key: sandboxKey(spec, layout), Spec: spec, Layout: layout, Conn: c.client, backend: backend, connection: c}, nil
 }
 
-// Connected counts the machines that have a session.
-func (p *Pool) Connected() int {
+// Live returns the connections that have a session.
+func (p *Pool) Live() (live []wire.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	count := 0
 	for _, c := range p.connections {
 		if c.client.Live() {
-			count++
+			live = append(live, c.client)
 		}
 	}
-	return count
+	return live
 }
 
 // Close ends every connection, and with it the commands that wait on one. Jobs go on.
@@ -92,21 +91,26 @@ type connection struct {
 	failure atomic.Pointer[error]
 }
 
+// opened returns nil before the first connect, and after a removal.
+func (c *connection) opened() Machine {
+	if machine := c.machine.Load(); machine != nil {
+		return *machine
+	}
+	return nil
+}
+
 func (c *connection) dial(ctx context.Context) (io.ReadWriteCloser, error) {
-	machine := c.machine.Load()
+	machine := c.opened()
 	if machine == nil {
 		return nil, wire.ErrGone
 	}
-	return (*machine).Dial(ctx)
+	return machine.Dial(ctx)
 }
 
 func (c *connection) stale() bool {
-	machine := c.machine.Load()
-	if machine == nil {
-		return true
-	}
-	perishable, ok := (*machine).(Perishable)
-	return ok && perishable.Stale()
+	machine := c.opened()
+	perishable, ok := machine.(Perishable)
+	return machine == nil || ok && perishable.Stale()
 }
 
 // connect opens the machine afresh whenever there is no session, since the last caller's agent

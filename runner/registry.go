@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,6 +38,8 @@ type Record struct {
 // A Registry keeps one JSON file for each sandbox. One process at a time uses it.
 type Registry struct {
 	dir string
+	// writers keeps two changes of one record apart, so that only they wait for its disk.
+	writers [64]sync.Mutex
 
 	mu    sync.Mutex
 	cache map[string]Record
@@ -55,9 +58,8 @@ func (r *Registry) Get(key string) (Record, error) {
 // Update changes a record, creating it if need be. It waits for the disk only for a record with an
 // Incarnation: any other is made again by its sandbox's next use.
 func (r *Registry) Update(key string, change func(*Record)) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	record, err := r.load(key)
+	defer r.lock(key)()
+	record, err := r.Get(key)
 	if errors.Is(err, fs.ErrNotExist) {
 		record = Record{Version: recordVersion, Key: key, Created: time.Now(), LastUsed: time.Now()}
 	} else if err != nil {
@@ -67,8 +69,16 @@ func (r *Registry) Update(key string, change func(*Record)) error {
 	if err := r.save(record); err != nil {
 		return fmt.Errorf("recording the sandbox in %s: %w", r.dir, err)
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.cache[key] = record
 	return nil
+}
+
+func (r *Registry) lock(key string) (unlock func()) {
+	writer := &r.writers[int(crc32.ChecksumIEEE([]byte(key))%uint32(len(r.writers)))]
+	writer.Lock()
+	return writer.Unlock
 }
 
 func (r *Registry) save(record Record) error {
@@ -90,6 +100,7 @@ func (r *Registry) save(record Record) error {
 
 // Delete forgets a sandbox.
 func (r *Registry) Delete(key string) error {
+	defer r.lock(key)()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.cache, key)

@@ -40,6 +40,19 @@ func (sb *Sandbox) Connect(ctx context.Context, caller Caller) error {
 // Session changes whenever Conn has started afresh, after which the sandbox may be a different one.
 func (sb *Sandbox) Session() uint64 { return sb.connection.client.Session() }
 
+// Foreign reports, once connected, that another program made the machine. Its workspace may then
+// hold work although we never seeded it.
+func (sb *Sandbox) Foreign() bool {
+	machine, ok := sb.connection.opened().(Inherited)
+	return ok && machine.Foreign()
+}
+
+// KeepsJobs reports, once connected, whether a job outlives the link and the daemon.
+func (sb *Sandbox) KeepsJobs() bool {
+	machine, ok := sb.connection.opened().(Forgetful)
+	return !ok || machine.KeepsJobs()
+}
+
 // Running reports whether the sandbox is up, or fails with [ErrAbsent]. It creates none.
 func (sb *Sandbox) Running(ctx context.Context, caller Caller) (bool, error) {
 	if !sb.Layout.Shared {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
@@ -34,11 +35,14 @@ type mirrors struct {
 
 	mu      sync.Mutex
 	byKey   map[string]*mirror.Mirror
+	used    map[string]time.Time // when each of byKey was last asked for
 	watches map[string]*watch
+
+	shedding sync.Mutex
 }
 
 func newMirrors(d *daemon) hooks {
-	ms := &mirrors{d: d, byKey: map[string]*mirror.Mirror{}, watches: map[string]*watch{}}
+	ms := &mirrors{d: d, byKey: map[string]*mirror.Mirror{}, used: map[string]time.Time{}, watches: map[string]*watch{}}
 	ms.serveCommands()
 	ms.serveWatching()
 	return hooks{
@@ -82,6 +86,7 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if m := ms.byKey[key]; m != nil {
+		ms.used[key] = time.Now()
 		return m, nil
 	}
 	boot, err := journal.Boot()
@@ -101,7 +106,8 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 			return ms.d.registry.Update(key, func(r *runner.Record) { r.Incarnation, r.Adopted = seed.ID, !seed.Created })
 		},
 	})
-	ms.byKey[key] = m
+	ms.byKey[key], ms.used[key] = m, time.Now()
+	go ms.shed(ms.d.ctx)
 	return m, nil
 }
 
@@ -219,6 +225,7 @@ func (ms *mirrors) close(key string) error {
 	ms.mu.Lock()
 	m := ms.byKey[key]
 	delete(ms.byKey, key)
+	delete(ms.used, key)
 	ms.mu.Unlock()
 	if m == nil {
 		return nil
@@ -231,6 +238,7 @@ func (ms *mirrors) forget(_ context.Context, _ *call, sb *runner.Sandbox) error 
 }
 
 func (ms *mirrors) stop(_ context.Context, handover bool) error {
+	ms.shedding.Lock() // a mirror that is being shed is saved first
 	ms.mu.Lock()
 	keys := slices.Collect(maps.Keys(ms.byKey))
 	ms.mu.Unlock()

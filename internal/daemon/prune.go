@@ -3,10 +3,12 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
@@ -48,13 +50,9 @@ func (d *daemon) pruneUnattended(spec *policy.Spec) {
 	}
 }
 
-func (c *call) prune(ctx context.Context) (all []Pruned) {
-	for _, record := range c.records() {
-		if reason := c.due(record); reason != "" {
-			all = append(all, c.pruneOne(ctx, record, reason))
-		}
-	}
-	return all
+func (c *call) prune(ctx context.Context) []Pruned {
+	due := slices.DeleteFunc(c.records(), func(record runner.Record) bool { return c.due(record) == "" })
+	return parallel.Map(sandboxesAtOnce, due, func(record runner.Record) Pruned { return c.pruneOne(ctx, record) })
 }
 
 // due says why record's sandbox should go, or nothing. An agent's current settings beat the recorded.
@@ -74,7 +72,8 @@ func (c *call) due(record runner.Record) string {
 	return ""
 }
 
-func (c *call) pruneOne(ctx context.Context, record runner.Record, reason string) Pruned {
+func (c *call) pruneOne(ctx context.Context, record runner.Record) Pruned {
+	reason := c.due(record)
 	sb, err := c.locate(record.Key)
 	if err != nil {
 		return Pruned{Name: record.Key, Reason: err.Error()}

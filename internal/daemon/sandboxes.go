@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"clawbridge/internal/fault"
 	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
@@ -111,7 +113,17 @@ func (h hooks) sees(sb *runner.Sandbox) bool { return h.forBrowsers == browser.I
 // sandboxesAtOnce spares a user with many sandboxes a round trip for each.
 const sandboxesAtOnce = 32
 
+// answerPatience keeps a guest that never answers from holding up the management of sandboxes, its
+// own removal included. It leaves time for a passphrase, and for the scan of a large workspace.
+const answerPatience = 2 * time.Minute
+
+func awaitingAnswer(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, answerPatience, fault.Unavailable.Errorf("the sandbox does not answer"))
+}
+
 func list(ctx context.Context, c *call, _ wire.None) ([]Listed, error) {
+	ctx, cancel := awaitingAnswer(ctx)
+	defer cancel()
 	return parallel.Map(sandboxesAtOnce, c.recordsOfKind(), func(record runner.Record) Listed {
 		listed := Listed{
 			Name: record.Key, Backend: string(record.Spec.Backend), ScopeKey: record.Spec.ScopeKey, WorkspaceDir: record.Spec.Source(),
@@ -176,15 +188,20 @@ func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) 
 	}
 	return parallel.Map(sandboxesAtOnce, keys, func(key string) Doomed {
 		doomed := Doomed{Key: key, Name: key}
+		calls := c.d.uses.count(key)
 		sb, err := c.locate(key)
 		if err == nil {
 			doomed.Name = sb.Layout.Name
+			err = c.d.uses.begin(ctx, key, c)
+		}
+		if err == nil {
+			defer c.d.uses.end(key, c)
 			doomed.Standing, err = c.standing(ctx, sb)
 		}
 		if err != nil {
 			doomed.Unsaved = append(doomed.Unsaved, "whatever it holds, which could not be checked: "+err.Error())
 		}
-		if calls := c.d.uses.count(key); calls > 0 {
+		if calls > 0 {
 			doomed.Busy = append(doomed.Busy, fmt.Sprintf("calls under way: %d", calls))
 		}
 		return doomed
@@ -192,6 +209,8 @@ func inspect(ctx context.Context, c *call, selector Selector) ([]Doomed, error) 
 }
 
 func (c *call) standing(ctx context.Context, sb *runner.Sandbox) (all Standing, err error) {
+	ctx, cancel := awaitingAnswer(ctx)
+	defer cancel()
 	running, err := sb.Running(ctx, c)
 	switch {
 	case errors.Is(err, runner.ErrAbsent):
@@ -231,10 +250,16 @@ func (c *call) evict(ctx context.Context, key string) error {
 
 // remove runs under uses.exclusively.
 func (c *call) remove(ctx context.Context, sb *runner.Sandbox) error {
-	if err := c.each(ctx, sb, func(h hooks) hook { return h.release }); err != nil {
+	// Only on a shared machine do these ask the guest, which finishes a removal that it has begun.
+	asking, cancel := awaitingAnswer(ctx)
+	defer cancel()
+	if !sb.Layout.Shared {
+		asking = ctx
+	}
+	if err := c.each(asking, sb, func(h hooks) hook { return h.release }); err != nil {
 		return err
 	}
-	if err := sb.Remove(ctx, c); err != nil {
+	if err := sb.Remove(asking, c); err != nil {
 		return fmt.Errorf("removing %s: %w", sb.Layout.Name, err)
 	}
 	return errors.Join(c.each(ctx, sb, func(h hooks) hook { return h.forget }), c.d.registry.Delete(sb.Key))

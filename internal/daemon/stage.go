@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"clawbridge/fsbridge"
@@ -54,7 +55,8 @@ func newStaging(d *daemon) hooks {
 		forget: func(ctx context.Context, c *call, sb *runner.Sandbox) error {
 			// First, so that the last of several removals at once finds no other's skills.
 			err := stager.Forget(ctx, stage.Sandbox{Key: sb.Key, Spec: sb.Spec})
-			if getsFurnished(sb) && !c.bindsElsewhere(sb) {
+			_, missing := os.Lstat(filepath.Join(sb.Spec.Source(), string(stage.SkillsPath(sb.Spec))))
+			if missing == nil && getsFurnished(sb) && !c.bindsElsewhere(sb) {
 				confine.RemoveMountPoint(sb.Spec)
 			}
 			return err
@@ -72,8 +74,11 @@ func (c *call) staged(sb *runner.Sandbox) stage.Sandbox {
 // them with their mount point.
 func (c *call) bindsElsewhere(sb *runner.Sandbox) bool {
 	return slices.ContainsFunc(c.records(), func(other runner.Record) bool {
+		if other.Key == sb.Key || isCopy(other.Spec) {
+			return false
+		}
 		staged, _ := os.ReadDir(stage.SkillsDir(other.Spec))
-		return other.Key != sb.Key && len(staged) > 0 && !isCopy(other.Spec) && sourceOf(other.Spec) == sourceOf(sb.Spec)
+		return len(staged) > 0 && sourceOf(other.Spec) == sourceOf(sb.Spec)
 	})
 }
 

@@ -65,6 +65,13 @@ func (u *uses) end(key string, c *call) {
 		close(current.emptied)
 		current.emptied = nil
 	}
+	u.forgetIfIdle(key)
+}
+
+func (u *uses) forgetIfIdle(key string) {
+	if current := u.byKey[key]; len(current.calls) == 0 && current.removed == nil {
+		delete(u.byKey, key)
+	}
 }
 
 func (u *uses) count(key string) int {
@@ -105,6 +112,7 @@ func (u *uses) exclusively(ctx context.Context, key string, evict bool, remove f
 		defer u.mu.Unlock()
 		current.removed, current.emptied = nil, nil
 		close(removed)
+		u.forgetIfIdle(key)
 	}()
 	select {
 	case <-emptied:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"runtime"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"clawbridge/runner/openshell"
 	"clawbridge/runner/process"
 	"clawbridge/runner/ssh"
+	"clawbridge/sync/replica"
 )
 
 func (e Exam) sandbox(ctx context.Context, spec *policy.Spec) {
@@ -102,8 +104,13 @@ func (e Exam) enter(ctx context.Context, spec *policy.Spec, opened func(error) b
 		return
 	}
 	err = sandbox.Connect(ctx, e.Caller)
-	if opened(backend.failure) && e.guest(spec, err) {
-		e.note("commands", Failed, "a shell runs", e.tryShell(ctx, sandbox))
+	if !opened(backend.failure) || !e.guest(spec, err) {
+		return
+	}
+	e.note("commands", Failed, "a shell runs", e.tryShell(ctx, sandbox))
+	if root := sandbox.Layout.Root; root != "" {
+		_, err := replica.CheckParent.Call(ctx, sandbox.Conn, path.Dir(root))
+		e.note("directory", Failed, "sandboxes can be made in "+path.Dir(root), err)
 	}
 }
 

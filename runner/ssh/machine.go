@@ -81,6 +81,9 @@ func (m *Machine) Prepared() string {
 	return out
 }
 
+// KeepsJobs implements [runner.Forgetful].
+func (m *Machine) KeepsJobs() bool { return !m.plain }
+
 // Dial implements [runner.Machine].
 func (m *Machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	select {

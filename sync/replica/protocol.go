@@ -37,6 +37,8 @@ var (
 	// [Outcome]s for each, and a last SeedState. If the state Borrows and a push is
 	// [WorthBorrowing], a [Borrowed] comes between its changes and their contents.
 	Seed = wire.StreamMethod[SeedRequest]("sync.seed")
+	// CheckParent fails as a seed would that cannot make a Root in that directory. It leaves nothing behind.
+	CheckParent = wire.Method[string, wire.None]("sync.parent")
 	// Feed carries a mirror.
 	Feed = wire.StreamMethod[FeedRequest]("sync.feed")
 	// Sign takes a directory and a list of items, and returns the list with their signatures.
@@ -226,6 +228,7 @@ type server struct {
 func Serve(router *wire.Router, trees fsbridge.Trees, feeds *order.Feeds, busy func() bool) {
 	s := &server{trees: trees, feeds: feeds, busy: busy, seeding: map[string]*claim{}, broods: map[tree.Hash]*brood{}}
 	Seed.Handle(router, s.seed)
+	CheckParent.Handle(router, s.checkParent)
 	Feed.Handle(router, s.feed)
 	Sign.Handle(router, s.in(sign))
 	Fetch.Handle(router, s.in(fetch))

@@ -12,6 +12,7 @@ import (
 	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/parallel"
+	"clawbridge/internal/wire"
 	"clawbridge/sync/tree"
 )
 
@@ -26,6 +27,10 @@ func (s *server) whoAmI(ctx context.Context, parent fsbridge.FS, dir tree.Path, 
 	if known := s.login.Load(); known != nil {
 		return *known, nil
 	}
+	return s.probe(ctx, parent, dir, name)
+}
+
+func (s *server) probe(ctx context.Context, parent fsbridge.FS, dir tree.Path, name string) (login, error) {
 	probe, err := fsbridge.CreateTemp(ctx, parent, dir.Join("probe"), 0o666) // it stays empty, and any other mode costs a round trip
 	if errors.Is(err, syscall.EACCES) {
 		return login{}, untrusted(name, "cannot be written by this login")
@@ -109,6 +114,21 @@ func (l login) checkToLink(ctx context.Context, top fsbridge.FS, dir string) (st
 		}
 	}
 	return "", nil
+}
+
+func (s *server) checkParent(ctx context.Context, name string) (none wire.None, err error) {
+	dir, err := s.trees.Open(ctx, name)
+	if errors.Is(err, syscall.ENOENT) && name != path.Dir(name) {
+		return s.checkParent(ctx, path.Dir(name)) // a seed would make it
+	} else if err != nil {
+		return none, err
+	}
+	defer dir.Close()
+	me, err := s.probe(ctx, dir, fsbridge.Root, name)
+	if err != nil {
+		return none, err
+	}
+	return none, me.checkWay(ctx, s.trees, name)
 }
 
 // checkRoot reports whether Root exists, and fails unless it is the login's alone.

@@ -34,9 +34,17 @@ var links sync.Map
 // Busy reports whether a command or a job's log would be lost if this process left.
 func Busy() (busy bool) {
 	for l := range links.Range {
-		busy = busy || l.(*link).guest.Held() || l.(*link).starter.running.Load() > 0
+		busy = busy || l.(*link).guest.Held()
 	}
-	return busy
+	return busy || Running() > 0
+}
+
+// Running counts the commands that would end if this process left.
+func Running() (count int) {
+	for l := range links.Range {
+		count += int(l.(*link).starter.running.Load())
+	}
+	return count
 }
 
 // Attach returns a stream that behaves as one to a guest on host. It takes over conn, and logs in
