@@ -137,6 +137,9 @@ type Watcher interface {
 	// Add watches the entries of dir, but not those of its subdirectories. If it fails, as at the
 	// system's limit (which the error names), the caller has to poll dir. Adding again is cheap.
 	Add(dir Path) error
+	// AddFile watches a file in an added directory through all its names, until p is no longer one.
+	// It fails rather than take this process past the given percentage of the system's watches.
+	AddFile(p Path, percent int) error
 	// Remove stops watching dir and everything below it. So does deleting or renaming dir.
 	Remove(dir Path)
 	// Changed has a value ready whenever Drain may have something to report.
@@ -155,6 +158,9 @@ type Changes struct {
 	// Replaced are those of Paths that were created, removed or renamed, and so may name another
 	// file than before, though with the same inode number. The rest changed in place. Sorted.
 	Replaced []Path
+	// Writes counts the writes and truncations of Paths. Several in a row may count as one, unless
+	// the file has been added too.
+	Writes map[Path]int
 	// Lost means that events were dropped or the root itself went: trust nothing, add each
 	// directory again, and scan.
 	Lost bool

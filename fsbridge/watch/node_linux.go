@@ -18,7 +18,7 @@ const (
 	changes   = nameEnds | unix.IN_CREATE | unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB
 )
 
-// A node is one watched directory. Its ancestors are always watched too, if only to learn of a
+// A node is one watched directory or file. Its ancestors are always watched too, if only to learn of a
 // rename that would make its path untrue.
 type node struct {
 	watcher  *watcher
@@ -46,12 +46,16 @@ func (w *watcher) newNode(parent *node, p fsbridge.Path) (*node, error) {
 		return nil, err
 	}
 	if parent != nil {
-		if parent.children == nil {
-			parent.children = map[string]*node{}
-		}
-		parent.children[p.Base()] = n
+		parent.adopt(n)
 	}
 	return n, nil
+}
+
+func (n *node) adopt(child *node) {
+	if n.children == nil {
+		n.children = map[string]*node{}
+	}
+	n.children[child.path.Base()] = child
 }
 
 // checkEventsAreWhole refuses file systems that change without this kernel knowing, where inotify
@@ -80,7 +84,10 @@ func (n *node) hear(mask uint32, name []byte) {
 			child.end()
 		}
 		if n.added || ends {
-			w.report(n.entry(name), mask&(nameEnds|unix.IN_CREATE) != 0)
+			p := n.entry(name)
+			if w.report(p, mask&(nameEnds|unix.IN_CREATE) != 0); mask&unix.IN_MODIFY != 0 {
+				w.countWrite(p)
+			}
 		}
 	case n.parent == nil && mask&(watchEnds|unix.IN_MOVE_SELF) != 0:
 		w.lose()

@@ -35,6 +35,7 @@ type watcher struct {
 	holder   *holder
 
 	pending      map[fsbridge.Path]bool // true if replaced
+	writes       map[fsbridge.Path]int
 	pendingBytes int
 	lost         bool
 }
@@ -207,11 +208,11 @@ func (w *watcher) Remove(dir fsbridge.Path) {
 func (w *watcher) Changed() <-chan struct{} { return w.changed }
 
 func (w *watcher) Drain() fsbridge.Changes {
-	paths, lost := w.take()
+	paths, writes, lost := w.take()
 	if lost || len(paths) == 0 {
 		return fsbridge.Changes{Lost: lost}
 	}
-	changes := fsbridge.Changes{Paths: slices.Sorted(maps.Keys(paths))}
+	changes := fsbridge.Changes{Paths: slices.Sorted(maps.Keys(paths)), Writes: writes}
 	for _, p := range changes.Paths {
 		if paths[p] {
 			changes.Replaced = append(changes.Replaced, p)
@@ -220,21 +221,21 @@ func (w *watcher) Drain() fsbridge.Changes {
 	return changes
 }
 
-func (w *watcher) take() (paths map[fsbridge.Path]bool, lost bool) {
+func (w *watcher) take() (paths map[fsbridge.Path]bool, writes map[fsbridge.Path]int, lost bool) {
 	w.queue.Lock()
 	defer w.queue.Unlock()
 	if w.closed {
-		return nil, true
+		return nil, nil, true
 	}
 	w.catchUp()
-	paths, lost = w.pending, w.lost || w.top == nil
+	paths, writes, lost = w.pending, w.writes, w.lost || w.top == nil
 	_ = w.attach() // while this fails, every Drain says Lost
-	w.pending, w.pendingBytes, w.lost = nil, 0, false
+	w.pending, w.writes, w.pendingBytes, w.lost = nil, nil, 0, false
 	select {
 	case <-w.changed:
 	default:
 	}
-	return paths, lost
+	return paths, writes, lost
 }
 
 func (w *watcher) Close() error {

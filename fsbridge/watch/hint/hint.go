@@ -5,6 +5,7 @@
 package hint
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -81,6 +82,8 @@ func (w *watcher) Remove(dir fsbridge.Path) {
 }
 
 func (w *watcher) Changed() <-chan struct{} { return w.changed }
+
+func (*watcher) AddFile(fsbridge.Path, int) error { return errors.ErrUnsupported }
 
 func (w *watcher) Drain() fsbridge.Changes {
 	select {
