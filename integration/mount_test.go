@@ -267,26 +267,59 @@ func TestMountInTheForeground(t *testing.T) {
 	}
 }
 
-// The device is root's on many machines, so the user gets one in a mount namespace of the test's own.
-func TestMountAsAnOrdinaryUser(t *testing.T) {
-	t.Parallel()
+// asOrdinaryUser runs a script with the command as $1 and a mount point as $2. The device is root's on
+// many machines, so the user gets one with the given mode, in a mount namespace of the test's own.
+func asOrdinaryUser(t *testing.T, deviceMode, script string) (got harness.Result, uid int) {
 	need.Root(t)
 	for _, program := range []string{"fusermount3", "unshare", "setpriv"} {
 		need.Program(t, program)
 	}
 	e := harness.New(t, harness.Host)
 	newMountPoint(e, "box")
-	account := sshd.Unprivileged(t)
-	const script = `
-		chown -R "$1" "$3"; mkdir "$3/dev"; mount -t tmpfs none "$3/dev"; mknod -m 600 "$3/dev/fuse" c 10 229; mount --bind "$3/dev/fuse" /dev/fuse
-		as() { setpriv --reuid "$1" --regid "$(id -g "$1")" --clear-groups sh -ec "$4" sh "$2" "$3/box"; }
-		trap 'as "$1" "$2" "$3" "\$1 daemon stop"' EXIT
-		as "$1" "$2" "$3" '! $1 mount $2'
-		chmod 666 "$3/dev/fuse"
-		as "$1" "$2" "$3" '$1 mount $2; cd $2; echo mine >f; $1 run -- chmod 444 f; ! echo x 2>/dev/null >>f; stat -c %u f
-			grep -o "$2 .*nosuid,nodev" /proc/mounts | wc -l; $1 unmount $2; cat $2/../project/f'`
-	got := e.Start(e.Program("unshare", "--mount", "sh", "-ec", script, "sh", fmt.Sprint(account.UID), harness.Binary, e.Dir))()
-	if got.Code != 0 || got.Stdout != fmt.Sprint(account.UID, "\n1\nmine\n") || !strings.Contains(got.Stderr, "fuse3") || !strings.Contains(got.Stderr, "`sync`") {
+	uid = sshd.Unprivileged(t).UID
+	const prepare = `
+		chown -R "$1" "$3"; mkdir "$3/dev"; mount -t tmpfs none "$3/dev"; mknod -m "$4" "$3/dev/fuse" c 10 229; mount --bind "$3/dev/fuse" /dev/fuse
+		mountpoint -q /sys/fs/fuse/connections || mount -t fusectl none /sys/fs/fuse/connections
+		exec setpriv --reuid "$1" --regid "$(id -g "$1")" --clear-groups sh -ec "trap '$2 daemon stop' EXIT; $5" sh "$2" "$3/box"`
+	return e.Start(e.Program("unshare", "--mount", "sh", "-ec", prepare, "sh", fmt.Sprint(uid), harness.Binary, e.Dir, deviceMode, script))(), uid
+}
+
+func TestMountAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
+	if got, _ := asOrdinaryUser(t, "600", "$1 mount $2"); got.Code != 125 || !strings.Contains(got.Stderr, "fuse3") || !strings.Contains(got.Stderr, "`sync`") {
+		t.Errorf("without the device: %+v", got)
+	}
+	got, uid := asOrdinaryUser(t, "666", `$1 mount $2; cd $2; echo mine >f; $1 run -- chmod 444 f; echo x 2>/dev/null >>f || stat -c %u f
+		grep -o "$2 .*nosuid,nodev" /proc/mounts | wc -l; $1 unmount $2; cat $2/../project/f`)
+	if got.Code != 0 || got.Stdout != fmt.Sprint(uid, "\n1\nmine\n") {
 		t.Errorf("%+v", got)
+	}
+}
+
+// The kernel is told to drop a file's pages, and waits for two reads that hold some: one that the
+// daemon is working on, and one that it has not seen.
+func TestMountsDaemonIsKilledInTheMiddleOfANotice(t *testing.T) {
+	t.Parallel()
+	for _, victims := range []string{"$daemon", "$daemon $notifier"} {
+		got, _ := asOrdinaryUser(t, "666", `
+			await() { for i in $(seq 600); do eval "$1" && return; sleep 0.03; done; echo "gave up: $1"; exit 1; }
+			waiting() { grep -qs "^State:.[$1]" /proc/$2/task/*/status; }
+			guest=$($1 run -- sh -c 'head -c 9M /dev/zero >big; echo $PPID')
+			$1 mount $2; exec 3<$2/big 4<$2/big 5>>$2/big; sync $2/big
+			dd status=none bs=1M skip=4 count=0 <&3; dd status=none bs=1M skip=8 count=0 <&4
+			daemon=$($1 daemon status --json | tr -d ' \n' | sed 's/.*"pid":\([0-9]*\).*/\1/')
+			kill -STOP $guest; trap "kill -CONT $guest $daemon || :; $1 daemon stop" EXIT
+			read -r line <&3 & first=$!; await "waiting D $first"
+			await 'echo >&5; notifier=$(grep -ls mount-notifier $(printf "/proc/%s/cmdline " $(cat /proc/$daemon/task/*/children)) </dev/null | cut -d/ -f3); waiting D "$notifier"'
+			exec 5>&-; kill -STOP $daemon; await "! waiting RS $daemon"
+			read -r line <&4 & second=$!; await "waiting D $second"
+			victims="`+victims+`"; kill -KILL $victims; kill -CONT $guest
+			await "! waiting RSDT $daemon"
+			[ "$victims" = $daemon ] || $1 mount >/dev/null
+			for pid in $first $second $notifier; do await "! waiting RSDT $pid"; done
+			$1 run -- sh -c 'echo free >f'; cat $2/f`)
+		if got.Code != 0 || got.Stdout != "free\n" {
+			t.Errorf("killing %s: %+v", victims, got)
+		}
 	}
 }

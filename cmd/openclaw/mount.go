@@ -11,11 +11,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"clawbridge/fsbridge/mount"
 	"clawbridge/internal/daemon"
 	"clawbridge/internal/wire"
 )
 
-func init() { commands = append(commands, mountCommand, unmountCommand) }
+func init() { commands = append(commands, mountCommand, unmountCommand, notifierCommand) }
+
+// notifierCommand is started by the daemon.
+func notifierCommand(*app) *cobra.Command {
+	return &cobra.Command{Use: mount.NotifierCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return mount.Notify() }}
+}
 
 func mountCommand(a *app) *cobra.Command {
 	var args daemon.MountArgs

@@ -17,11 +17,11 @@ const keepSize = 1
 type fileSystem struct {
 	fuse.RawFileSystem
 	view   *view.View
-	kernel kernel
+	server *fuse.Server
 	owner  fuse.Owner
 }
 
-func (f *fileSystem) Init(server *fuse.Server) { f.kernel = kernel{server} }
+func (f *fileSystem) Init(server *fuse.Server) { f.server = server }
 
 func (f *fileSystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	e, err := f.view.Lookup(callerOf(cancel, in), in.NodeId, name)
@@ -89,9 +89,7 @@ func (f *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, from, to 
 	if !known {
 		return fuse.EINVAL
 	}
-	c := callerOf(cancel, &in.InHeader)
-	c.nodes[1] = in.Newdir
-	return statusOf(f.view.Rename(c, in.NodeId, from, in.Newdir, to, how))
+	return statusOf(f.view.Rename(callerOf(cancel, &in.InHeader), in.NodeId, from, in.Newdir, to, how))
 }
 
 func (f *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {

@@ -17,13 +17,23 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"clawbridge/fsbridge/mount/view"
 	"clawbridge/internal/fault"
+)
+
+const (
+	// NotifierCommand is the argument with which a program that mounts must call [Notify].
+	NotifierCommand = "mount-notifier"
+
+	typeName = "clawbridge"
+	maxWrite = 512 << 10
+	// deadAfter is the silence after which a mount that is not this process's counts as dead.
+	deadAfter = 3 * time.Second
 )
 
 // A Mount is a view that is attached to a directory.
@@ -36,45 +46,28 @@ type Mount struct {
 func Attach(v *view.View) (*Mount, error) {
 	dir := v.Options().Dir
 	options := &fuse.MountOptions{
-		FsName: "clawbridge", Name: "clawbridge",
-		Options:  []string{"nosuid", "nodev", "default_permissions"},
-		MaxWrite: 512 << 10, MaxBackground: 64,
+		MaxWrite: maxWrite, MaxBackground: 64,
 		DisableXAttrs: true, DisableSplice: true,
 		// The kernel is told what has changed, and need not guess from times.
 		ExplicitDataCacheControl: true,
 		ExtraCapabilities:        fuse.CAP_ATOMIC_O_TRUNC,
-		DirectMountStrict:        mountsDirectly(),
-	}
-	if v.Options().ReadOnly {
-		options.Options = append(options.Options, "ro")
 	}
 	owner := fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}
-	server, err := newServer(&fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), view: v, owner: owner}, dir, options)
+	server, told, err := newServer(&fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), view: v, owner: owner}, dir, v.Options().ReadOnly, options)
 	if err != nil {
 		return nil, fault.WithFix(fmt.Errorf("mount at %s: %w", dir, err), "%s; or use `sync`, which needs no FUSE", howToGetFUSE)
 	}
 	m := &Mount{dir: dir, done: make(chan struct{})}
-	v.Attach(kernel{server})
+	v.Attach(told)
 	go func() {
 		defer close(m.done)
 		server.Serve()
+		told.Close()
 	}()
-	if err := server.WaitMount(); err != nil {
+	if err := awaitMount(server, dir); err != nil {
 		return nil, errors.Join(fmt.Errorf("mount at %s: %w", dir, err), m.Detach())
 	}
 	return m, nil
-}
-
-func newServer(files *fileSystem, dir string, options *fuse.MountOptions) (*fuse.Server, error) {
-	if options.DirectMountStrict {
-		// The device is opened without close-on-exec. A child that inherited it would make the mount
-		// hang, rather than fail, after our death.
-		syscall.ForkLock.RLock()
-		defer syscall.ForkLock.RUnlock()
-	} else if err := checkDevice(); err != nil {
-		return nil, err
-	}
-	return fuse.NewServer(files, dir, options)
 }
 
 // Done is closed once the kernel has let go of the mount, whoever unmounted it.
@@ -95,9 +88,17 @@ func (m *Mount) Detach() error {
 
 // DetachDead frees dir of a mount whose server has died, and reports whether there was one.
 func DetachDead(dir string) (bool, error) {
-	err := unix.Statfs(dir, new(unix.Statfs_t))
-	if !errors.Is(err, errDeadMount) && !errors.Is(err, unix.ECONNABORTED) {
-		return false, nil
+	answer := make(chan error, 1)
+	go func() { answer <- unix.Statfs(dir, new(unix.Statfs_t)) }()
+	select {
+	case err := <-answer:
+		if !errors.Is(err, errDeadMount) && !errors.Is(err, unix.ECONNABORTED) {
+			return false, nil
+		}
+	case <-time.After(deadAfter): // as when the notifier was killed too, in the middle of a notice
+		if !abort(dir) {
+			return false, nil
+		}
 	}
 	return true, (&Mount{dir: dir}).Detach()
 }
@@ -105,7 +106,11 @@ func DetachDead(dir string) (bool, error) {
 // kernel implements [view.Kernel]. Failures mean that it has nothing to drop.
 type kernel struct{ server *fuse.Server }
 
-func (k kernel) DropEntry(dir uint64, name string) { k.server.EntryNotify(dir, name) }
+func (k kernel) DropEntries(dir uint64, names ...string) {
+	for _, name := range names {
+		k.server.EntryNotify(dir, name)
+	}
+}
 
 func (k kernel) DropNode(id uint64, data bool) bool {
 	offset := int64(-1) // attributes only

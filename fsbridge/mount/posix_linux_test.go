@@ -211,10 +211,54 @@ func TestModesTimesAndNumbers(t *testing.T) {
 
 func TestAWriteThroughANameThatNobodyWatches(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, inSandbox("echo 1 >f; ln f ../elsewhere"))
-	r.equal(r.sh("cat f"), "1")
-	r.run("echo 2 >>../elsewhere")
-	r.equal(r.sh("cat f"), "1\n2")
+	for name, guest := range map[string]setup{"watched": distant, "polled": limited} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, guest, inSandbox("for f in old new locked; do echo 1 >$f; done; ln old locked ..; chmod 444 locked"))
+			r.sh("echo 1 >ours")
+			const look = "cat old new locked ours; stat -c '%h %s' old new locked ours"
+			r.sh(look)
+			for _, script := range []string{
+				"ln new ours ..; chmod 644 ../locked; for f in old new locked ours; do echo 2 >>../$f; done",
+				"for f in old new locked ours; do echo 3 1<>../$f; done; rm ../new",
+			} {
+				want := r.run(script + "; " + look)
+				r.equal(r.sh(look), want)
+			}
+			r.shIn(r.dir, "echo 4 >old")
+			r.eventually("it shows without a tool call", func() bool { return r.sh("cat old") == "4" })
+		})
+	}
+}
+
+func TestManyFilesWithOtherNames(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("mkdir d; cd d; seq 700 | xargs touch; cp -al . ../../store"))
+	r.equal(r.sh("cat d/* | wc -l"), "0")
+	r.run("for f in ../store/*; do echo >$f; done")
+	r.equal(r.sh("cat d/* | wc -l"), "700")
+}
+
+// The sandbox's write raises the same event as ours, keeps the size, and is not closed.
+func TestAWriteInTheSameInstantAsOurs(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int64{1000, 300_000} {
+		r := newRig(t, inSandbox(fmt.Sprintf("head -c %d /dev/zero >db", size)))
+		theirs, err := os.OpenFile(r.box+"/db", os.O_WRONLY, 0)
+		r.check(err)
+		defer theirs.Close()
+		r.trees.after.Store(new(func(step string) (err error) {
+			if step == "write db" {
+				_, err = theirs.WriteAt([]byte("theirs"), size-10)
+			}
+			return err
+		}))
+		r.sh("cat db")
+		_, err = r.open("db", os.O_WRONLY).WriteAt([]byte("ours"), 0)
+		r.check(err)
+		r.equal(r.run("tr -d '\\0' <db"), "ourstheirs")
+		r.equal(r.sh("tr -d '\\0' <db"), "ourstheirs")
+	}
 }
 
 func TestADirectorysTimeFollowsItsEntries(t *testing.T) {

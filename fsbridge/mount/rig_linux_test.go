@@ -27,6 +27,14 @@ import (
 	"clawbridge/internal/wire"
 )
 
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == mount.NotifierCommand {
+		_ = mount.Notify() // the server sees that it has ended
+		return
+	}
+	m.Run()
+}
+
 // patience bounds the waits of tests; reaching it is a hang.
 const patience = time.Minute
 
@@ -307,6 +315,13 @@ func (w testWatcher) Add(dir fsbridge.Path) error {
 		return errors.New("reached the limit of watches")
 	}
 	return w.Watcher.Add(dir)
+}
+
+func (w testWatcher) AddFile(p fsbridge.Path, percent int) error {
+	if w.trees.limited {
+		percent = 0
+	}
+	return w.Watcher.AddFile(p, percent)
 }
 
 func (w testWatcher) Drain() fsbridge.Changes {

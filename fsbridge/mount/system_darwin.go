@@ -1,6 +1,9 @@
 package mount
 
 import (
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"clawbridge/fsbridge"
@@ -13,10 +16,26 @@ const (
 	openToExecute = 0
 )
 
-func mountsDirectly() bool { return false }
+// A notifier has no process of its own here, for lack of a way to clone the device.
+type notifier struct{ kernel }
 
-// checkDevice has nothing to check: macFUSE's helper makes the device.
-func checkDevice() error { return nil }
+func (notifier) Close() {}
+
+// Notify is not needed on macOS.
+func Notify() error { return errors.ErrUnsupported }
+
+func newServer(files *fileSystem, dir string, readOnly bool, options *fuse.MountOptions) (*fuse.Server, notifier, error) {
+	options.FsName, options.Name, options.Options = typeName, typeName, []string{"nosuid", "nodev", "default_permissions"}
+	if readOnly {
+		options.Options = append(options.Options, "ro")
+	}
+	server, err := fuse.NewServer(files, dir, options)
+	return server, notifier{kernel{server}}, err
+}
+
+func awaitMount(server *fuse.Server, _ string) error { return server.WaitMount() }
+
+func abort(string) bool { return false }
 
 func detach(dir string) error { return unix.Unmount(dir, unix.MNT_FORCE) }
 

@@ -1,11 +1,8 @@
 package mount
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 
@@ -14,37 +11,8 @@ import (
 	"clawbridge/fsbridge"
 )
 
-const (
-	howToGetFUSE = "install the fuse3 package and make sure that you may open /dev/fuse"
-	errDeadMount = unix.ENOTCONN
-	// openToExecute is the flag with which the kernel opens a program.
-	openToExecute = 0x20
-)
-
-func mountsDirectly() bool { return os.Geteuid() == 0 }
-
-// checkDevice gives the reason that fusermount3 would only print.
-func checkDevice() error {
-	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	return device.Close()
-}
-
-func detach(dir string) error {
-	if mountsDirectly() {
-		// EINVAL says that somebody else has detached it.
-		if err := unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EINVAL) {
-			return err
-		}
-		return nil
-	}
-	if output, err := exec.Command("fusermount3", "-u", "-z", "--", dir).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
-	}
-	return nil
-}
+// openToExecute is the flag with which the kernel opens a program.
+const openToExecute = 0x20
 
 // pendingSignals says whether a thread is being killed, and whether it is being asked to stop.
 func pendingSignals(thread uint32) (killed, asked bool) {

@@ -27,17 +27,12 @@ const (
 type caller struct {
 	cancel      <-chan struct{}
 	thread      uint32
-	nodes       [2]uint64
 	interrupted time.Time
 }
 
 func callerOf(cancel <-chan struct{}, header *fuse.InHeader) *caller {
-	return &caller{cancel: cancel, thread: header.Pid, nodes: [2]uint64{header.NodeId}}
+	return &caller{cancel: cancel, thread: header.Pid}
 }
-
-var _ view.Request = (*caller)(nil)
-
-func (c *caller) Nodes() [2]uint64 { return c.nodes }
 
 func (c *caller) Done() <-chan struct{} { return c.cancel }
 
@@ -108,7 +103,7 @@ func (f *fileSystem) answerOpen(out *fuse.OpenOut, id uint64, flags fsbridge.Ope
 	*out = fuse.OpenOut{Fh: opened.Handle}
 	if opened.Stale {
 		// The pages go for lack of KEEP_CACHE. Dropping attributes takes no lock, so it is safe here.
-		f.kernel.DropNode(id, false)
+		kernel{f.server}.DropNode(id, false)
 	} else {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 	}

@@ -36,7 +36,7 @@ type breakage struct {
 
 // applySome applies the first ops of a batch, reports on them, and returns the rest.
 func (s *session) applySome(ctx context.Context, ops []*protocol.Op) ([]*protocol.Op, error) {
-	if err := s.reportChanges(ctx); err != nil {
+	if err := s.reportChanges(ctx, newChangeSet()); err != nil {
 		return nil, err
 	}
 	changes, before := newChangeSet(), s.ledger.Done
@@ -47,7 +47,7 @@ func (s *session) applySome(ctx context.Context, ops []*protocol.Op) ([]*protoco
 	for start := time.Now(); len(ops) > 0 && time.Since(start) < limit; {
 		var op *protocol.Op
 		op, ops = joinWrites(ops)
-		refusal := s.blocked(op)
+		refusal, writes := s.blocked(op), s.ownWrites(ctx, op)
 		if refusal == nil {
 			refusal = s.applyOnce(ctx, op, changes)
 		}
@@ -60,8 +60,7 @@ func (s *session) applySome(ctx context.Context, ops []*protocol.Op) ([]*protoco
 		for s.ledger.Done < op.Seq {
 			s.ledger.finish(&protocol.Op{Seq: s.ledger.Done + 1, Saw: op.Saw, Kind: op.Kind}, refusal)
 		}
-		// Looking after each op leaves a foreign change only that op's own duration to hide in.
-		if err := s.drain(ctx, changes, changes.touch(op, refusal != nil)); err != nil {
+		if err := s.drain(ctx, changes, echo{changes.touch(op, refusal != nil), writes}); err != nil {
 			return nil, errors.Join(err, s.ledger.save(ctx))
 		}
 	}

@@ -51,17 +51,22 @@ func (c *changeSet) touch(op *protocol.Op, refused bool) []fsbridge.Path {
 	return paths
 }
 
-// reportChanges tells the host what others have changed, if anything.
-func (s *session) reportChanges(ctx context.Context) error {
-	changes := newChangeSet()
-	if err := s.drain(ctx, changes, nil); err != nil || len(changes.foreign)+len(changes.unwatched) == 0 {
+// reportChanges adds what others have changed to changes, and tells the host if there is anything.
+func (s *session) reportChanges(ctx context.Context, changes *changeSet) error {
+	if err := s.drain(ctx, changes, echo{}); err != nil || len(changes.own)+len(changes.foreign)+len(changes.unwatched) == 0 {
 		return err
 	}
 	return s.report(ctx, changes, nil)
 }
 
+// An echo is the events that our own op has raised.
+type echo struct {
+	paths  []fsbridge.Path
+	writes int
+}
+
 // drain adds the watcher's events to changes, but for the echo of what we have just done.
-func (s *session) drain(ctx context.Context, changes *changeSet, echo []fsbridge.Path) error {
+func (s *session) drain(ctx context.Context, changes *changeSet, own echo) error {
 	if s.watcher == nil {
 		return nil
 	}
@@ -72,12 +77,16 @@ func (s *session) drain(ctx context.Context, changes *changeSet, echo []fsbridge
 		return s.checkRoot(ctx)
 	}
 	for _, p := range events.Paths {
-		if !slices.Contains(echo, p) {
+		if !slices.Contains(own.paths, p) {
 			changes.foreign[p] = true
+		} else if events.Writes[p] > own.writes {
+			for _, p := range own.paths { // a rename has taken the file along
+				changes.foreign[p] = true
+			}
 		}
 	}
 	for _, p := range events.Replaced {
-		if slices.Contains(echo, p) {
+		if slices.Contains(own.paths, p) {
 			continue
 		}
 		if changes.replaced[p] = true; s.forget(p) {
@@ -145,7 +154,9 @@ func (s *session) report(ctx context.Context, changes *changeSet, refusals []pro
 			s.forget(state.Path.Dir())
 			report.Unwatched = append(report.Unwatched, state.Path.Dir())
 		default:
-			s.linked.note(state.Path, state.Info)
+			if s.watcher != nil && s.listed.has(state.Path.Dir()) {
+				s.loose.note(state.Path.Dir(), state.Path.Base(), state.Info, state.Foreign)
+			}
 			report.States = append(report.States, state)
 		}
 	}

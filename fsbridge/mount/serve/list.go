@@ -84,7 +84,7 @@ func guessEntries(size int64) int {
 }
 
 func (s *session) sendListings(ctx context.Context, dirs, drop []fsbridge.Path) ([]protocol.Listing, error) {
-	if err := s.reportChanges(ctx); err != nil || len(dirs)+len(drop) == 0 {
+	if err := s.reportChanges(ctx, newChangeSet()); err != nil || len(dirs)+len(drop) == 0 {
 		return nil, err
 	}
 	for _, dir := range drop {
@@ -102,13 +102,7 @@ func (s *session) publish(ctx context.Context, listings []protocol.Listing, drop
 			return err
 		}
 		s.listed.add(listing.Dir)
-		for i := range listing.Entries {
-			if entry := &listing.Entries[i]; hasOtherNames(&entry.Info) {
-				if p, err := listing.Dir.Child(entry.Name); err == nil {
-					s.linked.note(p, &entry.Info)
-				}
-			}
-		}
+		s.loose.noteListing(&listing)
 		parts := slices.Collect(slices.Chunk(listing.Entries, maxReportEntries))
 		if len(parts) == 0 {
 			parts = append(parts, nil)

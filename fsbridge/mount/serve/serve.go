@@ -3,7 +3,8 @@
 //
 // One lock makes each of these a step of its own: a batch of ops, a wave of listings, a report of
 // changes. Each step ends in a report, so the reports tell one consistent history. Events that
-// arrive during an op for the paths that it names are the mount's own echo.
+// arrive during an op for the paths that it names are the mount's own echo, unless they count more
+// writes than it made.
 package serve
 
 import (
@@ -119,7 +120,7 @@ type session struct {
 	closed   bool
 	watcher  fsbridge.Watcher // nil where there are no events
 	listed   dirSet           // the directories that the host has been sent
-	linked   linkedFiles
+	loose    looseFiles
 	ledger   *ledger
 	broken   map[fsbridge.Path]breakage
 	lostData breakage // the last write that was refused
@@ -138,7 +139,7 @@ func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, strea
 	defer tree.Close()
 	s := &session{
 		request: request, trees: srv.trees, tree: tree, stream: stream, ended: make(chan struct{}),
-		listed: dirSet{}, linked: linkedFiles{}, broken: map[fsbridge.Path]breakage{},
+		listed: dirSet{}, loose: looseFiles{fresh: fileStamps{}, polled: fileStamps{}}, broken: map[fsbridge.Path]breakage{},
 	}
 	defer srv.claim(s)()
 	defer s.handles.closeAll()
@@ -161,6 +162,7 @@ func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, strea
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.closed = true
+		s.loose.endRound()
 	}()
 	s.applied.advance(s.ledger.Done)
 	err = s.step(func() error {
@@ -171,6 +173,7 @@ func (srv *server) feed(ctx context.Context, request protocol.FeedRequest, strea
 	}
 	if s.watcher != nil {
 		watching.Go(func() { s.watch(ctx) })
+		watching.Go(func() { s.watchLinked(ctx) })
 	}
 	return s.receive(ctx)
 }
@@ -238,18 +241,13 @@ func (s *session) receive(ctx context.Context) error {
 }
 
 func (s *session) watch(ctx context.Context) {
-	ticker := time.NewTicker(linkedTime)
-	defer ticker.Stop()
 	for {
-		report := s.reportChanges
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.watcher.Changed():
-		case <-ticker.C:
-			report = s.reportAll
 		}
-		if s.step(func() error { return report(ctx) }) != nil {
+		if s.step(func() error { return s.reportChanges(ctx, newChangeSet()) }) != nil {
 			return
 		}
 		time.Sleep(quietTime)
@@ -275,13 +273,15 @@ func (s *session) Reach(ctx context.Context, seq uint64) error {
 
 // Flush implements [order.Feed].
 func (s *session) Flush(ctx context.Context) (seq uint64, err error) {
+	// The call that flushes may be cancelled; the feed must not fail with it.
+	ctx = context.WithoutCancel(ctx)
+	if s.watcher != nil {
+		if err := s.reportLinked(ctx, pollsPerCall); err != nil {
+			return 0, err
+		}
+	}
 	err = s.step(func() error {
 		defer func() { seq = s.reports }()
-		// The call that flushes may be cancelled; the feed must not fail with it.
-		ctx := context.WithoutCancel(ctx)
-		if err := s.reportAll(ctx); err != nil {
-			return err
-		}
 		if space := s.newSpace(ctx); space != nil {
 			return s.send(&protocol.Report{Space: space})
 		}

@@ -33,8 +33,6 @@ type node struct {
 	queued  staleness  // what the kernel is about to be told
 	stale   int32      // notices that the kernel has not yet taken
 	role    guard.Role // that it played under a name that it has lost
-	waiting int32      // requests of the kernel that are waiting for the sandbox
-	waits   uint32     // how many have ended
 	proven  bool       // the sandbox let us change it, although we had doubts
 	deleted bool       // by the user
 }

@@ -1,11 +1,9 @@
 package view
 
-import "slices"
-
 // A Kernel caches what a view has answered. Its methods may wait for calls on the view to return.
 type Kernel interface {
-	// DropEntry makes it look a name up again.
-	DropEntry(dir uint64, name string)
+	// DropEntries makes it look names up again.
+	DropEntries(dir uint64, names ...string)
 	// DropNode makes it ask again for a node's attributes and, if data is set, for its content. It
 	// reports false if the kernel does not have the node.
 	DropNode(id uint64, data bool) bool
@@ -16,8 +14,8 @@ type Kernel interface {
 const (
 	// maxMissed bounds the absent names of one directory that the kernel may remember.
 	maxMissed = 512
-	// maxOvertaking is how many requests a notice lets go first before it insists.
-	maxOvertaking = 4
+	// maxDropped is how many names the kernel is told of at once.
+	maxDropped = 512
 )
 
 type staleness uint8
@@ -108,65 +106,48 @@ func (v *View) withdraw(dir *node) {
 func (v *View) deliverNotices() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	defer v.broadcast()
 	for len(v.notices.queue) > 0 && !v.closed {
-		batch := v.notices.queue
-		v.notices.queue = nil
-		for _, next := range batch {
-			v.deliver(next)
-			v.notices.done++
+		count := 1
+		if n := v.notices.queue[0].node; n != nil {
+			v.deliverNode(n)
+		} else {
+			count = v.deliverEntries()
 		}
+		clear(v.notices.queue[:count])
+		v.notices.queue, v.notices.done = v.notices.queue[count:], v.notices.done+uint64(count)
 		v.broadcast()
 	}
 }
 
-// holdUp notes that a request about these nodes waits, until the function that it returns is called.
-func (v *View) holdUp(ids [2]uint64) func() {
-	nodes := slices.DeleteFunc([]*node{v.known[ids[0]], v.known[ids[1]]}, func(n *node) bool { return n == nil })
-	for _, n := range nodes {
-		n.waiting++
-	}
-	return func() {
-		for _, n := range nodes {
-			n.waiting--
-			n.waits++
+// deliverEntries delivers the first notices as far as they are about names in one directory, and
+// returns their number. Like deliverNode, it lets go of the lock meanwhile.
+func (v *View) deliverEntries() int {
+	dir := v.notices.queue[0].at.dir
+	var texts []string
+	for _, next := range v.notices.queue {
+		if next.at.dir != dir || len(texts) == maxDropped {
+			break
 		}
-		if v.notices.done < v.notices.queued {
-			v.broadcast()
-		}
+		texts = append(texts, next.at.text)
 	}
+	v.mu.Unlock()
+	v.notices.kernel.DropEntries(dir.id, texts...)
+	v.mu.Lock()
+	dir.stale -= int32(len(texts))
+	return len(texts)
 }
 
-// awaitUnlocked waits here rather than in the kernel for the requests that may hold n's locks. A
-// process that is killed while it waits in there cannot die, and so never fails those requests.
-func (v *View) awaitUnlocked(n *node) {
-	waits := n.waits
-	v.idle(func() bool { return n.waiting == 0 || n.waits-waits > maxOvertaking })
-}
-
-// deliver lets go of the lock meanwhile.
-func (v *View) deliver(next notice) {
-	kernel, n, at := v.notices.kernel, next.node, next.at
-	if n == nil {
-		v.awaitUnlocked(at.dir)
-		v.mu.Unlock()
-		kernel.DropEntry(at.dir.id, at.text)
-		v.mu.Lock()
-		at.dir.stale--
-		return
-	}
-	if n.queued&staleData != 0 {
-		v.awaitUnlocked(n)
-	}
-	what := n.queued
+func (v *View) deliverNode(n *node) {
+	kernel, what := v.notices.kernel, n.queued
+	var at name
 	if n.queued = 0; len(n.names) > 0 && n.lookups > 0 {
 		at = n.names[0]
 	}
 	v.mu.Unlock()
 	if what != unwanted && !kernel.DropNode(n.id, what&staleData != 0) && at.dir != nil {
 		// Our answer with the old attributes is still on its way. The kernel holds the directory
-		// until it has taken that in, and so makes DropEntry wait for it.
-		kernel.DropEntry(at.dir.id, at.text)
+		// until it has taken that in, and so makes DropEntries wait for it.
+		kernel.DropEntries(at.dir.id, at.text)
 		kernel.DropNode(n.id, what&staleData != 0)
 	}
 	if what&unwanted != 0 {

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"context"
 	"fmt"
 	"syscall"
 	"time"
@@ -37,12 +38,6 @@ type Caller interface {
 	Err() error
 }
 
-// A Request is a Caller in the kernel, which may hold locks on nodes until it is answered.
-type Request interface {
-	Caller
-	Nodes() [2]uint64 // 0 for none
-}
-
 func (v *View) broadcast() {
 	if v.changed != nil {
 		close(v.changed)
@@ -70,10 +65,7 @@ func (v *View) wait(c Caller, done func() bool) error {
 		return nil
 	}
 	v.hurry()
-	request, fromKernel := c.(Request)
-	if fromKernel {
-		defer v.holdUp(request.Nodes())()
-	}
+	_, ours := c.(context.Context) // else it is a program's call, through the kernel
 	start, interrupt, interrupted := time.Now(), c.Done(), false
 	poll := time.NewTicker(pollTime)
 	defer poll.Stop()
@@ -81,7 +73,7 @@ func (v *View) wait(c Caller, done func() bool) error {
 		if v.awaiting.IsZero() {
 			v.awaiting = time.Now()
 		}
-		if v.closed || v.sealed && fromKernel {
+		if v.closed || v.sealed && !ours {
 			return errUnmounted
 		}
 		if time.Since(v.awaiting) > v.options.Patience && time.Since(start) > min(grace, v.options.Patience) {

@@ -1,0 +1,143 @@
+package mount
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	howToGetFUSE = "install the fuse3 package and make sure that you may open /dev/fuse"
+	errDeadMount = unix.ENOTCONN
+)
+
+// newServer mounts by itself, since go-fuse would keep the device from the notifier.
+func newServer(files *fileSystem, dir string, readOnly bool, options *fuse.MountOptions) (*fuse.Server, *notifier, error) {
+	device, err := openDevice() // also for the reason that fusermount3 would only print
+	if err != nil {
+		return nil, nil, err
+	}
+	if os.Geteuid() == 0 {
+		err = mountDirectly(device, dir, readOnly)
+	} else {
+		device.Close()
+		device, err = mountThroughHelper(dir, readOnly)
+	}
+	if err != nil {
+		device.Close()
+		return nil, nil, err
+	}
+	var server *fuse.Server
+	fd, err := unix.FcntlInt(device.Fd(), unix.F_DUPFD_CLOEXEC, 3)
+	if err == nil {
+		server, err = fuse.NewServer(files, fmt.Sprint("/dev/fd/", fd), options)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, device.Close(), detach(dir))
+	}
+	return server, &notifier{kernel: kernel{server}, device: device}, nil
+}
+
+// openDevice avoids [os.OpenFile], which would make the device non-blocking.
+func openDevice() (*os.File, error) {
+	const path = "/dev/fuse"
+	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func mountDirectly(device *os.File, dir string, readOnly bool) error {
+	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV)
+	if readOnly {
+		flags |= unix.MS_RDONLY
+	}
+	return unix.Mount(typeName, dir, "fuse."+typeName, flags,
+		fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,default_permissions,max_read=%d", device.Fd(), unix.S_IFDIR, os.Getegid(), maxWrite))
+}
+
+// mountThroughHelper returns the device that fusermount3 has mounted, and sent over a socket.
+func mountThroughHelper(dir string, readOnly bool) (*os.File, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pair[0])
+	theirs := os.NewFile(uintptr(pair[1]), "socket")
+	defer theirs.Close()
+	options := fmt.Sprintf("nosuid,nodev,default_permissions,fsname=%s,subtype=%[1]s,max_read=%d", typeName, maxWrite)
+	if readOnly {
+		options += ",ro"
+	}
+	if err := fusermount(theirs, "-o", options, "--", dir); err != nil {
+		return nil, err
+	}
+	control := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	if err != nil {
+		return nil, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			return os.NewFile(uintptr(fds[0]), "/dev/fuse"), nil
+		}
+	}
+	return nil, errors.New("fusermount3 sent no device")
+}
+
+func fusermount(socket *os.File, args ...string) error {
+	cmd := exec.Command("fusermount3", args...)
+	if cmd.Err != nil {
+		cmd = exec.Command("/bin/fusermount3", args...) // the daemon's PATH is that of whoever started it
+	}
+	cmd.Env, cmd.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{socket}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+// awaitMount has the kernel learn that polling is not supported, on a file that go-fuse provides for
+// this. Go polls each file that it opens, in a way that could keep this process from answering.
+func awaitMount(_ *fuse.Server, dir string) error {
+	fd, err := unix.Open(dir+"/.go-fuse-epoll-hack", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) // only the request matters
+	return unix.Close(fd)
+}
+
+func detach(dir string) error {
+	if os.Geteuid() != 0 {
+		return fusermount(nil, "-u", "-z", "--", dir)
+	}
+	// EINVAL says that somebody else has detached it.
+	if err := unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil
+}
+
+// abort reports whether a mount of ours is at dir, and fails the calls that wait for it if it may.
+// Otherwise they end with their programs.
+func abort(dir string) (found bool) {
+	table, _ := os.ReadFile("/proc/self/mountinfo")
+	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(dir)
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Split(line, " "); len(fields) > 4 && fields[4] == escaped && strings.Contains(line, " - fuse."+typeName+" ") {
+			found = true
+			if os.WriteFile("/sys/fs/fuse/connections/"+strings.TrimPrefix(fields[2], "0:")+"/abort", []byte("1"), 0) != nil {
+				_ = unix.Unmount(dir, unix.MNT_FORCE|unix.UMOUNT_NOFOLLOW) // it aborts, also if the mount is busy
+			}
+		}
+	}
+	return found
+}
