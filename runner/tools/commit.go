@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -25,9 +26,9 @@ type transaction struct {
 	tree  fsbridge.FS
 	will  *will.Will
 	umask *fs.FileMode // nil leaves new files to the machine's
-	undo  []func() error
 
-	mu    sync.Mutex               // while staging
+	mu    sync.Mutex // while steps run side by side
+	undo  []func() error
 	temps map[fsbridge.Path]func() // the temporary files that may exist, with what revokes each one's clause
 }
 
@@ -99,27 +100,26 @@ func (t *transaction) takeAll(ctx context.Context, steps []step) error {
 	if len(steps) > 1 {
 		defer unfinished.Add(t.will, plan{steps, t.umask})()
 	}
-	for i, s := range steps {
+	// Renames over existing files do not depend on each other, nor on any other step.
+	var renames errgroup.Group
+	renames.SetLimit(t.tree.Workers())
+	for _, s := range steps {
 		var err error
 		switch {
 		case s.Delete:
 			err = t.setAside(ctx, s)
 		case s.Was == nil:
 			err = t.create(ctx, s)
-		default:
-			// Freeing a replaced file's blocks waits for the disk. If it is held open, nobody waits with it.
-			if i < stagedAtOnce {
-				if old, err := t.tree.Open(ctx, s.Path, fsbridge.Read, 0); err == nil {
-					defer func() { go old.Close() }()
-				}
-			}
+		case s.Temp == "":
 			err = t.replace(ctx, s)
+		default:
+			renames.Go(func() error { return classify(s.change.shown, t.replace(ctx, s)) })
 		}
 		if err != nil {
-			return classify(s.change.shown, err)
+			return cmp.Or(renames.Wait(), classify(s.change.shown, err))
 		}
 	}
-	return nil
+	return renames.Wait()
 }
 
 // newTemp names a file that will not outlast the transaction, nor a guest that is killed during it.
@@ -214,12 +214,20 @@ func (t *transaction) stageReplacement(ctx context.Context, c *change, content s
 }
 
 func (t *transaction) replace(ctx context.Context, s step) error {
+	// Freeing a replaced file's blocks waits for the disk. If it is held open, nobody waits with it.
+	if t.tree.Workers() != fsbridge.DistantWorkers {
+		if old, err := t.tree.Open(ctx, s.Path, fsbridge.Read, 0); err == nil {
+			defer func() { go old.Close() }()
+		}
+	}
 	if err := t.checkUnchanged(ctx, s); err != nil {
 		return err
 	}
 	c := s.change
 	touched, err := t.install(ctx, s.Temp, s.Path, *c.content)
 	if touched && c.old != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
 		t.undo = append(t.undo, func() error {
 			temp, err := t.stageReplacement(ctx, c, *c.old)
 			if err == nil {
