@@ -5,8 +5,6 @@ package ignore
 import (
 	"strings"
 
-	"github.com/git-pkgs/gitignore"
-
 	"clawbridge/fsbridge"
 	"clawbridge/sync/tree"
 )
@@ -32,14 +30,9 @@ type File struct {
 
 // A Filter applies Rules. It is safe for concurrent use, but for Add and Track.
 type Filter struct {
-	lists   []list
+	lists   []*list
 	paths   []tree.Path
 	tracked tree.Set // with the directories above them
-}
-
-type list struct {
-	*gitignore.Matcher
-	git bool
 }
 
 // Compile prepares r.
@@ -47,7 +40,7 @@ func (r Rules) Compile() *Filter {
 	f := &Filter{paths: r.Paths, tracked: tree.Set{}}
 	f.Track(r.Tracked)
 	for _, files := range r.Lists {
-		f.lists = append(f.lists, list{Matcher: gitignore.New("")})
+		f.lists = append(f.lists, newList())
 		for _, file := range files {
 			f.Add(file)
 		}
@@ -56,11 +49,7 @@ func (r Rules) Compile() *Filter {
 }
 
 // Add extends the last list.
-func (f *Filter) Add(file File) {
-	last := &f.lists[len(f.lists)-1]
-	last.AddPatterns([]byte(file.Text), string(file.Dir))
-	last.git = file.Git
-}
+func (f *Filter) Add(file File) { f.lists[len(f.lists)-1].add(file) }
 
 // Track extends [Rules.Tracked].
 func (f *Filter) Track(files []tree.Path) {
@@ -90,7 +79,7 @@ func (f *Filter) Ignores(p tree.Path, isDir bool) bool {
 		} else if inside {
 			at = gitDir
 		}
-		if at != fsbridge.Root && (!list.git || !f.tracked.Has(at)) && list.MatchPath(string(at), isDir || at != p) {
+		if at != fsbridge.Root && (!list.git || !f.tracked.Has(at)) && list.matches(at, isDir || at != p) {
 			return true
 		}
 	}

@@ -1,6 +1,7 @@
 package ignore_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,5 +57,38 @@ func TestPatternsStopAtARepository(t *testing.T) {
 		if filter.Ignores(p, false) != want {
 			t.Errorf("Ignores(%s) is not %v", p, want)
 		}
+	}
+}
+
+// packages has an ignore file in each of count directories, which takes back one pattern of the top's.
+func packages(count int) *ignore.Filter {
+	files := []ignore.File{{Text: "build/\n*.log\n", Git: true}}
+	for i := range count {
+		dir := tree.Path(fmt.Sprint("packages/", i))
+		files = append(files, ignore.File{Dir: dir, Text: fmt.Sprintf("!build/\nown%d\n", i), Git: true}, ignore.File{Dir: dir + "/src", Text: "!kept.log\n", Git: true})
+	}
+	return ignore.Rules{Lists: [][]ignore.File{files}}.Compile()
+}
+
+func TestEachOfManyFilesAppliesInItsOwnDirectory(t *testing.T) {
+	filter := packages(200)
+	for i := range 200 {
+		for name, want := range map[string]bool{"build/a": false, "a.log": true, "src/kept.log": false, fmt.Sprint("src/own", i): true, fmt.Sprint("own", i+1): false} {
+			if p := tree.Path(fmt.Sprint("packages/", i, "/", name)); filter.Ignores(p, false) != want {
+				t.Errorf("%s: want %v", p, want)
+			}
+		}
+	}
+}
+
+// The cost of a path should not depend on the ignore files elsewhere.
+func BenchmarkIgnores(b *testing.B) {
+	for _, count := range []int{100, 1000, 10_000} {
+		filter := packages(count)
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			for b.Loop() {
+				filter.Ignores("packages/7/src/deep/file.go", false)
+			}
+		})
 	}
 }
