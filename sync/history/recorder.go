@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
 	"clawbridge/internal/parallel"
 	"clawbridge/sync/internal/record"
 	"clawbridge/sync/scan"
@@ -43,7 +44,19 @@ func (r *Recorder) Close() error {
 	return r.list.Close()
 }
 
-func (r *Recorder) start(ctx context.Context) (err error) {
+// start comes before each step, and returns the room that there is for versions.
+func (r *Recorder) start(ctx context.Context) (room int64, err error) {
+	space, err := r.store.dir.Space(ctx)
+	if err == nil && space.NearlyFull() {
+		err = fault.WithFix(fmt.Errorf("the disk of the state directory is nearly full%.0w", syscall.ENOSPC), "make room there; the sandbox keeps its changes until then")
+	}
+	if err != nil {
+		return 0, err
+	}
+	return space.Room(), r.openList(ctx)
+}
+
+func (r *Recorder) openList(ctx context.Context) (err error) {
 	s := r.store
 	if now := time.Now(); now.Sub(s.pruned) > time.Hour || s.grown > MaxSandboxBytes/16 {
 		if err := s.Prune(ctx, now); err != nil {
@@ -79,7 +92,7 @@ func (r *Recorder) Note(ctx context.Context, changes []tree.Change) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	if err := r.start(ctx); err != nil {
+	if _, err := r.start(ctx); err != nil {
 		return fmt.Errorf("write the history: %w", err)
 	}
 	versions := make([]version, len(changes))
@@ -98,9 +111,11 @@ func (r *Recorder) add(ctx context.Context, versions []version) error {
 }
 
 func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int, changes []tree.Change) ([]error, error) {
-	if err := r.start(ctx); err != nil {
+	room, err := r.start(ctx)
+	if err != nil {
 		return nil, err
 	}
+	failures := make([]error, len(changes))
 	versions, packs := make([]version, len(changes)), map[pack]fsbridge.File{}
 	defer func() {
 		for _, file := range packs {
@@ -110,9 +125,14 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 	for i, c := range changes {
 		v := &versions[i]
 		v.Change = tree.Change{Path: c.Path, Was: c.Was, Want: c.Want}
-		if !c.Drops() || c.Was.FromSandbox && (c.Appends() || r.ends[sandboxPack]+c.Was.Size > MaxSandboxBytes) {
+		if !c.Drops() || c.Was.FromSandbox && (c.Appends() || r.ends[sandboxPack]+c.Was.Size > MaxSandboxBytes || c.Was.Size > room) {
 			continue
 		}
+		if c.Was.Size > room {
+			failures[i] = fmt.Errorf("the history has no room on its disk for the version that would be lost%.0w", syscall.ENOSPC)
+			continue
+		}
+		room -= c.Was.Size
 		if v.Pack = hostPack; c.Was.FromSandbox {
 			v.Pack, r.store.grown = sandboxPack, r.store.grown+c.Was.Size
 		}
@@ -126,7 +146,6 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 		v.Offset = r.ends[v.Pack]
 		r.ends[v.Pack] += c.Was.Size
 	}
-	failures := make([]error, len(changes))
 	parallel.Each(workers, len(versions), func(i int) {
 		if v := versions[i]; v.Pack != "" {
 			failures[i] = save(ctx, workspace, v, packs[v.Pack])
