@@ -171,7 +171,7 @@ func remedy(err error, sysctl func(name string) string) string {
 	case sysctl("kernel.unprivileged_userns_clone") == "0":
 		return "allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`"
 	case sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
-		return "AppArmor restricts user namespaces: give this program a profile with `userns,` (see docs/local.md), " +
+		return "AppArmor restricts user namespaces: give this program a profile with `userns,` (see docs/backends.md#where-namespaces-are-forbidden), " +
 			"or for the whole system `sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
 	}
 	return "allow user namespaces; in a container that takes --security-opt seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
