@@ -43,5 +43,5 @@ func (Backend) Running(context.Context, *policy.Spec, runner.Caller) (bool, erro
 type machine string
 
 func (m machine) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
-	return resident.Connect(ctx, string(m), guest.Command, "serve")
+	return resident.Connect(ctx, string(m), guest.Command, "serve", string(m)+".will")
 }
