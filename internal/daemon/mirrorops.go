@@ -92,7 +92,7 @@ func (c *call) needCopy() error {
 	}
 	if !isCopy(c.spec) {
 		return fault.WithFix(errors.New("in workspace mode bind the sandbox shares the host's directory, so there is nothing to copy"),
-			"use --workspace-mode mirror or remote")
+			"use --workspace-mode mirror")
 	}
 	return nil
 }

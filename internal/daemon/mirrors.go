@@ -167,13 +167,13 @@ func (ms *mirrors) maySeed(sb *runner.Sandbox) bool {
 	return isMirrored(sb.Spec) || record.Incarnation == "" || sb.Spec.Node != ""
 }
 
-func (ms *mirrors) anticipate(_ context.Context, _ *call, sb *runner.Sandbox) error {
+func (ms *mirrors) anticipate(ctx context.Context, _ *call, sb *runner.Sandbox) error {
 	if !isCopy(sb.Spec) || ms.loaded(sb.Key) != nil {
 		return nil
 	}
 	m, err := ms.get(sb.Key)
 	if err == nil {
-		m.Anticipate(mirrorSettings(sb), ms.maySeed(sb))
+		m.Anticipate(ctx, mirrorSettings(sb), ms.maySeed(sb))
 	}
 	return err
 }

@@ -10,103 +10,145 @@ import (
 	"clawbridge/sync/tree"
 )
 
-// Move makes by a rename each pair of changes that only gives a file another name, as far as that
-// is simple, and the directories that this needs. Nothing is read, written or dropped. It returns a
-// Result for each change that it made, by path, and updates the From of those that are left to Apply.
+// Move makes by renames those changes that only give a file or a directory another name, as far as
+// that is simple, and the directories that this needs. Nothing is read, written or dropped. It
+// returns a Result for each change that it made, by path, and updates the From of the others.
 func (a Applier) Move(ctx context.Context, changes []tree.Change) map[tree.Path]Result {
-	pairs := findPairs(changes)
-	if len(pairs) == 0 {
-		return nil
-	}
-	b := a.newBatch(ctx, nil)
-	usable := b.makeWay(changes, pairs)
-	entries := make([]*tree.Entry, len(pairs))
-	// Renames between directories take one lock for the whole file system, so a second worker only
-	// overlaps the checks.
-	parallel.Each(max(a.FS.Workers()/2, 1), len(pairs), func(i int) {
-		if ctx.Err() == nil && usable[pairs[i].to.Path.Dir()] {
-			entries[i] = b.move(pairs[i])
-		}
-	})
-	made, went := map[tree.Path]Result{}, map[tree.Path]tree.Path{}
-	for i, pair := range pairs {
-		if entries[i] != nil {
-			made[pair.from.Path], made[pair.to.Path], went[pair.from.Path] = Result{}, Result{Entry: entries[i]}, pair.to.Path
-		}
-	}
-	for i, c := range changes {
-		if to, ok := went[c.From]; ok && to != c.Path {
-			changes[i].From = to
-		}
-	}
-	return made
-}
-
-// A pair removes a file, and makes the same one elsewhere.
-type pair struct{ from, to *tree.Change }
-
-func findPairs(changes []tree.Change) (pairs []pair) {
 	if !slices.ContainsFunc(changes, tree.Change.Copies) {
 		return nil
 	}
-	removals := map[tree.Path]*tree.Change{}
-	for i, c := range changes {
-		if c.Want == nil && c.Was.Is(tree.File) {
-			removals[c.Path] = &changes[i]
-		}
+	m := &mover{
+		batch: a.newBatch(ctx, nil), byPath: make(map[tree.Path]*tree.Change, len(changes)),
+		usable: map[tree.Path]bool{fsbridge.Root: true}, made: make(map[tree.Path]Result, len(changes)), went: map[tree.Path]tree.Path{},
 	}
 	for i, c := range changes {
-		if from := removals[c.From]; from != nil && c.Was == nil && tree.Same(from.Was, c.Want) {
-			pairs = append(pairs, pair{from, &changes[i]})
-			delete(removals, c.From)
+		m.byPath[c.Path] = &changes[i]
+	}
+	m.moveDirs(changes)
+	m.moveFiles(changes)
+	for i, c := range changes {
+		if to, ok := m.went[c.From]; ok && to != c.Path {
+			changes[i].From = to
 		}
 	}
-	return pairs
+	return m.made
 }
 
-// makeWay makes the new directories that pairs lead into, and tells which directories can be used.
-// One whose name is not free yet is left to Apply.
-func (b *batch) makeWay(changes []tree.Change, pairs []pair) map[tree.Path]bool {
-	changed := map[tree.Path]tree.Change{}
+type mover struct {
+	*batch
+	byPath map[tree.Path]*tree.Change
+	usable map[tree.Path]bool // directories that were tried as targets
+	made   map[tree.Path]Result
+	went   map[tree.Path]tree.Path
+}
+
+// pairs reports whether the changes still to be made remove what is at from, and make the same at to.
+func (m *mover) pairs(from, to tree.Path) bool {
+	removal, addition := m.byPath[from], m.byPath[to]
+	return removal != nil && addition != nil && removal.Want == nil && addition.Was == nil && addition.Want != nil && tree.Same(removal.Was, addition.Want)
+}
+
+// fits reports whether what is here now can stand for what is wanted at to. A file that was made
+// anew has a new time, which a build may go by.
+func (m *mover) fits(now *tree.Entry, to tree.Path) bool {
+	want := m.byPath[to].Want
+	return tree.Same(now, want) && !now.SetID && (now.Kind != tree.File || now.ModTime/1e9 == want.ModTime/1e9)
+}
+
+func (m *mover) enter(from, to tree.Path, moved tree.Entry) {
+	moved.FromSandbox = m.byPath[from].Was.FromSandbox
+	m.made[from], m.made[to], m.went[from] = Result{}, Result{Entry: &moved}, to
+	delete(m.byPath, from)
+	delete(m.byPath, to)
+}
+
+// makeWay reports whether dir can be moved into, and makes it if it is new. One whose name is not
+// free yet is left to Apply.
+func (m *mover) makeWay(dir tree.Path) bool {
+	ok, tried := m.usable[dir]
+	if !tried {
+		c := m.byPath[dir]
+		stays := c == nil || c.Was.Is(tree.Dir) && c.Want.Is(tree.Dir)
+		ok = m.makeWay(dir.Dir()) && (stays || c.Was == nil && c.Want.Is(tree.Dir) && m.FS.Mkdir(m.ctx, dir, c.Want.Mode|ownerAll) == nil)
+		m.usable[dir] = ok
+	}
+	return ok
+}
+
+// moveDirs tries the outermost directories that each moved file may have gone along with.
+func (m *mover) moveDirs(changes []tree.Change) {
+	tried := tree.Set{}
 	for _, c := range changes {
-		if c.Want.Is(tree.Dir) != c.Was.Is(tree.Dir) {
-			changed[c.Path] = c
+		from, to := c.From, c.Path
+		for c.Copies() && from.Base() == to.Base() && m.pairs(from.Dir(), to.Dir()) {
+			from, to = from.Dir(), to.Dir()
+		}
+		if from == c.From || tried.Has(from) {
+			continue
+		}
+		tried.Add(from)
+		if m.goesWhole(from, to) && m.makeWay(to.Dir()) && m.FS.Rename(m.ctx, from, to, fsbridge.NoReplace) == nil {
+			m.enter(from, to, *m.Known.Get(from))
+			for p, e := range m.Known.Below(from) {
+				m.enter(p, to+p[len(from):], *e)
+			}
 		}
 	}
-	usable := map[tree.Path]bool{fsbridge.Root: true}
-	var try func(dir tree.Path) bool
-	try = func(dir tree.Path) bool {
-		ok, tried := usable[dir]
-		if !tried {
-			c, changes := changed[dir]
-			ok = try(dir.Dir()) && (!changes || c.Was == nil && b.FS.Mkdir(b.ctx, dir, c.Want.Mode|ownerAll) == nil)
-			usable[dir] = ok
-		}
-		return ok
-	}
-	for _, pair := range pairs {
-		try(pair.to.Path.Dir())
-	}
-	return usable
 }
 
-// move returns the file under its new name, or nil if it has its old one.
-func (b *batch) move(p pair) *tree.Entry {
-	from, to := p.from.Path, p.to.Path
-	now, err := b.describe(from)
-	// A file that was made anew has a new time, which a build may go by.
-	if err != nil || !tree.Same(now, p.to.Want) || now.SetID || now.ModTime/1e9 != p.to.Want.ModTime/1e9 {
+// goesWhole reports whether all that a directory holds is to move with it. A file that was edited a
+// moment ago may go along: the next scan finds that by its stamp. One that is ignored must stay.
+func (m *mover) goesWhole(from, to tree.Path) bool {
+	if !m.fits(m.Known.Get(from), to) {
+		return false
+	}
+	dirs := []tree.Path{from}
+	for p, e := range m.Known.Below(from) {
+		if target := to + p[len(from):]; !m.pairs(p, target) || !m.fits(e, target) {
+			return false
+		}
+		if e.Kind == tree.Dir {
+			dirs = append(dirs, p)
+		}
+	}
+	differs := make([]bool, len(dirs))
+	parallel.Each(m.FS.Workers(), len(dirs), func(i int) {
+		entries, err := m.FS.List(m.ctx, dirs[i])
+		known := m.Known.Children(dirs[i])
+		differs[i] = err != nil || len(entries) != len(known) || slices.ContainsFunc(entries, func(e fsbridge.Entry) bool { return known[e.Name] == nil })
+	})
+	return !slices.Contains(differs, true)
+}
+
+func (m *mover) moveFiles(changes []tree.Change) {
+	var moves []tree.Change
+	taken := tree.Set{}
+	for _, c := range changes {
+		if c.Copies() && m.pairs(c.From, c.Path) && !taken.Has(c.From) && m.makeWay(c.Path.Dir()) {
+			moves = append(moves, c)
+			taken.Add(c.From)
+		}
+	}
+	entries := make([]*tree.Entry, len(moves))
+	// Renames between directories take one lock for the whole disk, so more workers would only wait.
+	parallel.Each(max(m.FS.Workers()/2, 1), len(moves), func(i int) { entries[i] = m.moveFile(moves[i].From, moves[i].Path) })
+	for i, c := range moves {
+		if entries[i] != nil {
+			m.enter(c.From, c.Path, *entries[i])
+		}
+	}
+}
+
+// moveFile returns the file under its new name, or nil if it has its old one.
+func (m *mover) moveFile(from, to tree.Path) *tree.Entry {
+	now, err := m.describe(from)
+	if err != nil || m.ctx.Err() != nil || !m.fits(now, to) || m.FS.Rename(m.ctx, from, to, fsbridge.NoReplace) != nil {
 		return nil
 	}
-	if b.FS.Rename(b.ctx, from, to, fsbridge.NoReplace) != nil {
-		return nil
-	}
-	info, still := b.still(to, now)
+	info, still := m.still(to, now)
 	if !still {
-		_ = b.FS.Rename(context.WithoutCancel(b.ctx), to, from, fsbridge.NoReplace) // or else the edit stays under the new name
+		_ = m.FS.Rename(context.WithoutCancel(m.ctx), to, from, fsbridge.NoReplace) // or else the edit stays under the new name
 		return nil
 	}
-	moved := scan.Written(now, info)
-	moved.FromSandbox = p.from.Was.FromSandbox
-	return moved
+	return scan.Written(now, info)
 }

@@ -101,6 +101,20 @@ func TestPullFindsACommitBehindAThousandBranches(t *testing.T) {
 	w.expect("the pull", fmt.Sprint(w.pullCommits()), "[{.git refs/remotes/sandbox/main "+theirs+"}]")
 }
 
+func TestARefusedPackLeavesNothing(t *testing.T) {
+	t.Parallel()
+	w := newGitWorld(t, "true")
+	w.turn("git commit -q --allow-empty -m theirs")
+	_, err := w.mirror.PullCommits(w.ctx, w, func(_ context.Context, _ string, _ []string, _ io.Reader, stdout io.Writer) error {
+		_, err := io.WriteString(stdout, "PACK\x00\x00\x00\x02\x00\x00\x00\x01 and no object")
+		return err
+	})
+	if err == nil {
+		t.Error("it was taken")
+	}
+	w.expect("the host's packs", w.sh(w.here, "ls .git/objects/pack"), "")
+}
+
 func TestPullReadsAReftable(t *testing.T) {
 	t.Parallel()
 	if exec.Command("git", "init", "--ref-format=reftable", t.TempDir()).Run() != nil {

@@ -2,9 +2,11 @@ package mirror
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -246,6 +248,11 @@ func (m *Mirror) fetchObjects(ctx context.Context, r repository, run Runner) err
 	if err != nil {
 		return err
 	}
+	packs, err := m.git(ctx, r.dir, nil, "rev-parse", "--git-path", "objects/pack")
+	if err != nil {
+		return err
+	}
+	file := filepath.Join(strings.TrimSuffix(packs, "\n"), "pack-sandbox-"+rand.Text()+".pack")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pack, sink := io.Pipe()
@@ -256,7 +263,9 @@ func (m *Mirror) fetchObjects(ctx context.Context, r repository, run Runner) err
 		sink.Close()
 	}()
 	room := max(int64(space.AvailableBlocks)*int64(space.BlockSize)-diskReserve, 1)
-	_, err = m.git(ctx, r.dir, pack, "index-pack", "--strict", "--stdin", fmt.Sprintf("--max-input-size=%d", room))
+	if _, err = m.git(ctx, r.dir, pack, "index-pack", "--strict", "--stdin", fmt.Sprintf("--max-input-size=%d", room), file); err != nil {
+		_ = os.Remove(file) // git leaves what it has refused
+	}
 	select {
 	case failure := <-packed:
 		if failure != nil {

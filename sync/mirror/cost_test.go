@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"clawbridge/sync/mirror"
 )
@@ -47,7 +48,9 @@ func TestRenamedFilesAreRenamedAndStayTheHosts(t *testing.T) {
 	w.sh(w.there, "mv a b") // behind our back, where twins must not count as vanished
 	w.expect("the sandbox", w.turn("ls"), "b")
 	w.expect("the host", w.sh(w.here, "ls . a; mv b c"), ".: a b a: secret")
+	dir := w.sh(w.here, "ls -di c | cut -dc -f1")
 	w.turn("mv c d")
+	w.expect("the host's directory", w.sh(w.here, "ls -di d | cut -dd -f1"), dir)
 	w.expect("the host's files", w.inodes(w.here), here)
 	w.expect("the sandbox's files", w.inodes(w.there), there)
 	w.expect("the history", w.sh(w.dir, "find host/history -name '*.*'"), "")
@@ -56,6 +59,30 @@ func TestRenamedFilesAreRenamedAndStayTheHosts(t *testing.T) {
 	w.turn("mv c e")
 	w.turn("rm -r e")
 	w.expect("the host's version", w.sh(w.dir, "cat host/history/*.host | grep -c precious"), "1")
+}
+
+func TestAnEditFollowsItsDirectoryToANewName(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(w.here, "mkdir a; echo 1 > a/f; echo 2 > a/g; touch -t 200101010000 a/*")
+	w.turn("true")
+	w.sh(w.here, "mv a b")
+	w.sh(w.there, "echo edited > a/f")
+	w.turn("true")
+	w.expect("the host", w.sh(w.here, "cat b/f b/g"), "edited 2")
+}
+
+func TestAScanEndsWithItsCall(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.turn("true")
+	w.sh(w.here, "dd if=/dev/null of=huge bs=1048576 seek=1000000")
+	ctx, cancel := context.WithTimeout(w.ctx, 50*time.Millisecond)
+	defer cancel()
+	if _, err := w.mirror.View(w).Ahead(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatal(err)
+	}
+	w.expect("the next call", w.sh(w.here, "mv huge ..; touch small")+w.turn("ls"), "small")
 }
 
 func TestAFileMadeAnewKeepsItsNewTime(t *testing.T) {

@@ -92,11 +92,14 @@ func (m *Mirror) dropLocal() {
 
 // refreshLocal marks the host's changes dirty. If the rules or the directory itself changed, it
 // leaves no local side, and the feed to be opened again.
-func (m *Mirror) refreshLocal() error {
+func (m *Mirror) refreshLocal(ctx context.Context) error {
 	if m.local == nil {
 		return nil
 	}
-	changes, err := m.local.Refresh(m.ctx)
+	changes, err := m.local.Refresh(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx) // a refresh that is cut short changes nothing
+	}
 	if err != nil || m.local.outdated(m.ctx, changes, m.UseGitignore) {
 		m.dropLocal()
 		if m.feed != nil {

@@ -7,8 +7,9 @@
 // sandbox answers it. As an [order.View], a mirror makes a pass before a call and another after
 // it, so a turn takes the call's own round trip and no more.
 //
-// Whoever holds the mirror's lock consumes the sandbox's reports. Waiting ends with the caller's
-// context, but work that has begun runs under the mirror's, so that a Ctrl-C cuts no pass short.
+// Whoever holds the mirror's lock consumes the sandbox's reports. Waiting and scanning end with the
+// caller's context, but a change that has begun runs under the mirror's,
+// so that a Ctrl-C cuts no pass short.
 package mirror
 
 import (
@@ -163,14 +164,17 @@ func (m *Mirror) load() (err error) {
 
 // Anticipate starts on what Prepare will need of the host, while the link is still being made.
 // With scan, that includes the workspace.
-func (m *Mirror) Anticipate(settings Settings, scan bool) {
+func (m *Mirror) Anticipate(ctx context.Context, settings Settings, scan bool) {
 	m.workers.Go(func() {
-		_ = m.with(m.ctx, nil, func() error { // Prepare meets any failure again
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(m.ctx, cancel)()
+		_ = m.with(ctx, nil, func() error { // Prepare meets any failure again
 			if !scan || m.Conn != nil {
 				return nil
 			}
 			m.Settings = settings
-			return m.openLocal(m.ctx)
+			return m.openLocal(ctx)
 		})
 	})
 }

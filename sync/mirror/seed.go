@@ -77,7 +77,7 @@ func (m *Mirror) trySeed(ctx context.Context, request replica.SeedRequest) (stat
 	scanCtx, stopScan := context.WithCancel(ctx)
 	defer stopScan()
 	scanned := sync.OnceValue(func() error {
-		if err := m.refreshLocal(); err != nil {
+		if err := m.refreshLocal(scanCtx); err != nil {
 			return err
 		}
 		return m.openLocal(scanCtx)

@@ -57,7 +57,7 @@ func (v *view) CatchUp(ctx context.Context, mark order.Mark) error {
 // survey brings both trees up to date with what is known now, connecting if need be.
 func (m *Mirror) survey(ctx context.Context) error {
 	_, _ = m.absorbReady() // a feed that broke is opened again
-	if err := m.refreshLocal(); err != nil {
+	if err := m.refreshLocal(ctx); err != nil {
 		return err
 	}
 	if m.feed == nil || m.feed.outdated || m.local == nil {

@@ -66,7 +66,7 @@ func (m *Mirror) reopenTurn(ctx context.Context, id int) (*history.Turn, error) 
 	past.endTurn()
 	turn, err := past.Load(m.ctx, id)
 	if err == nil {
-		err = m.refreshLocal()
+		err = m.refreshLocal(ctx)
 	}
 	if err == nil {
 		err = m.openLocal(ctx)

@@ -100,7 +100,7 @@ func (w *world) start() error {
 			Trees: w.host, Dir: dir, Boot: w.boot, Seeded: func(mirror.Seed) error { return nil },
 			History: func(string) (fsbridge.FS, error) { return w.host.Open(w.ctx, w.dir+"/host/history") },
 		})
-		w.mirror.Anticipate(w.settings, true)
+		w.mirror.Anticipate(w.ctx, w.settings, true)
 		router := &wire.Router{}
 		w.feeds = &order.Feeds{}
 		w.serve(router)
