@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -17,12 +18,18 @@ const (
 	maxPacketBytes = 1 << 20
 	// farewell, as a packet's size, ends the session.
 	farewell = math.MaxUint32
+	// packerGone, as a packet's size, ends the zstd stream. A later packet may start another.
+	packerGone = math.MaxUint32 - 1
 
 	// linkReadBytes is large because an SSH channel answers reads with window updates.
 	linkReadBytes = 512 << 10
 
 	minCompressBytes = 256
 	compressWindow   = 8 << 20
+	// A zstd stream costs its two ends 24 MB. So it starts only once bulkBytes are on their way, and
+	// ends after restKeepalives intervals without that many.
+	bulkBytes      = 32 << 10
+	restKeepalives = 8
 )
 
 // A header opens each packet.
@@ -75,6 +82,7 @@ type link struct {
 	writing sync.Mutex
 	out     bytes.Buffer
 	packer  *zstd.Encoder
+	rested  int // keepalive intervals since the last bulk
 
 	// The reader's own.
 	in       io.Reader
@@ -87,6 +95,19 @@ type link struct {
 
 func newLink(conn io.ReadWriteCloser, in io.Reader) *link {
 	return &link{conn: conn, in: in, pace: newPacer(), probed: make(chan struct{}, 1), broken: make(chan struct{})}
+}
+
+// worthPacking decides for the next packet. It needs l.writing.
+func (l *link) worthPacking(size int, pace pacer) bool {
+	_, local := l.conn.(*net.UnixConn) // on a busy machine it would pass for slow
+	if local || !pace.slow() {
+		return false
+	}
+	if pace.inFlight()+size >= bulkBytes {
+		l.rested = 0
+		return true
+	}
+	return l.packer != nil
 }
 
 // pack returns a packet with room for its header. It needs l.writing.
@@ -108,12 +129,27 @@ func (l *link) pack(data []byte, compress bool) ([]byte, header) {
 	return l.out.Bytes(), head
 }
 
+// rest counts one keepalive interval.
+func (l *link) rest() {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if l.rested++; l.rested > restKeepalives && l.packer != nil {
+		l.packer = nil
+		l.signal(packerGone)
+	}
+}
+
 func (l *link) sayFarewell() {
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	l.signal(farewell)
+}
+
+// signal sends a packet that is only a size. It needs l.writing.
+func (l *link) signal(size uint32) {
 	var packet [headerBytes]byte
-	header{Size: farewell}.put(packet[:])
-	_, _ = l.conn.Write(packet[:]) // without it, the peer waits a while for us
+	header{Size: size}.put(packet[:])
+	_, _ = l.conn.Write(packet[:]) // if this fails, so does all after it
 }
 
 // read returns data of the current packet, and its header together with the last of it.
@@ -142,11 +178,16 @@ func (l *link) read(p []byte) (int, *header, error) {
 }
 
 func (l *link) nextPacket() error {
-	var raw [headerBytes]byte
-	if _, err := io.ReadFull(l.in, raw[:]); err != nil {
-		return err
+	for {
+		var raw [headerBytes]byte
+		if _, err := io.ReadFull(l.in, raw[:]); err != nil {
+			return err
+		}
+		if l.head = parseHeader(raw[:]); l.head.Size != packerGone {
+			break
+		}
+		l.unpacker, l.packed = nil, nil
 	}
-	l.head = parseHeader(raw[:])
 	switch {
 	case l.head.Size == farewell:
 		return nil

@@ -43,8 +43,10 @@ func (p *pacer) slow() bool { return p.minRTT >= slowRTT }
 // batchBytes is about 3 ms of the link's time, or the least that a batch holds.
 func (p *pacer) batchBytes() int { return min(max(int(p.window)/8, minBatchBytes), maxBatchBytes) }
 
+func (p *pacer) inFlight() int { return int(p.sent - p.acked) }
+
 func (p *pacer) open() bool {
-	if float64(p.sent-p.acked) < p.window {
+	if float64(p.inFlight()) < p.window {
 		return true
 	}
 	p.limited = true

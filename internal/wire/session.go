@@ -122,6 +122,7 @@ func (s *session) tend(l *link, replay []byte) {
 		case <-l.probed:
 			s.send(l, nil, false)
 		case <-keepalive.C:
+			l.rest()
 			s.send(l, nil, true)
 		}
 	}
@@ -149,9 +150,9 @@ func (s *session) send(l *link, data []byte, probe bool) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	s.mu.Lock()
-	slow := l.pace.slow()
+	pace := l.pace
 	s.mu.Unlock()
-	packet, head := l.pack(data, slow)
+	packet, head := l.pack(data, l.worthPacking(len(data), pace))
 
 	s.mu.Lock()
 	head.Ack, head.WireAck = s.received, l.wireReceived

@@ -100,6 +100,35 @@ func TestCutLinksLoseAndRepeatNothing(t *testing.T) {
 	}
 }
 
+func TestCompressionEndsAtRestAndStartsAgain(t *testing.T) {
+	r := newRig(t, testRouter(), 2*slowRTT, quick)
+	s, sent := must(echo.Open(t.Context(), r, None{})), words(2<<20)
+	holdsPacker := func() bool {
+		session := s.mux.conn.(*session)
+		session.mu.Lock()
+		l := session.link
+		session.mu.Unlock()
+		if l == nil { // a busy machine can miss keepalives
+			return false
+		}
+		l.writing.Lock()
+		defer l.writing.Unlock()
+		return l.packer != nil
+	}
+	for range 2 {
+		for !holdsPacker() { // it takes a measured round trip
+			must(s.Write(sent))
+			got := make([]byte, len(sent))
+			if must(io.ReadFull(s, got)); !bytes.Equal(got, sent) {
+				t.Fatal("the echo differs")
+			}
+		}
+		for holdsPacker() {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
+}
+
 func TestASilentLinkIsReplaced(t *testing.T) {
 	r := newRig(t, testRouter(), 0, quick)
 	s := must(echo.Open(t.Context(), r, None{}))
