@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -46,6 +47,12 @@ func TestManySandboxesShareOneConnection(t *testing.T) {
 			e := harness.New(t, harness.SSH, delayed, harness.Mode(mode), perSession)
 			e.Write("a.txt", "text")
 			startAtOnce(e, 0, count, "test", "-s", "a.txt")
+			if mode == "mirror" {
+				startAtOnce(e, 0, count, "sh", "-c", "echo $$ > from$$")
+				if arrived, _ := filepath.Glob(e.Workspace + "/from*"); len(arrived) != count {
+					t.Errorf("only these came home: %q", arrived)
+				}
+			}
 			if trips := e.RoundTrips(func() { shIn(e, sessionNumber(0), "true") }); trips != 1 {
 				t.Errorf("a warm call took %d round trips", trips)
 			}

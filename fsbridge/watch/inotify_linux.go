@@ -30,17 +30,21 @@ type listener interface {
 type queue struct {
 	sync.Mutex
 	fd        int
+	file      *os.File // of fd; nil while there is no instance
 	listeners map[int][]listener // by watch descriptor
 	watchers  map[*watcher]struct{}
 	buf       []byte
 }
 
-// shared lasts as long as the process: closing an instance takes milliseconds.
 var shared queue
+
+// linger is how long an instance outlives its last watcher. Closing one takes milliseconds, but each
+// local sandbox has its own, and they all count against the user's limit.
+const linger = time.Second
 
 // start needs the lock, as do the other methods.
 func (q *queue) start() error {
-	if q.buf != nil {
+	if q.file != nil {
 		return nil
 	}
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
@@ -49,13 +53,14 @@ func (q *queue) start() error {
 	} else if err != nil {
 		return err
 	}
-	raw, err := os.NewFile(uintptr(fd), "inotify").SyscallConn()
+	file := os.NewFile(uintptr(fd), "inotify")
+	raw, err := file.SyscallConn()
 	if err != nil {
 		return err
 	}
-	q.fd, q.buf = fd, make([]byte, 64<<10)
+	q.fd, q.file, q.buf = fd, file, make([]byte, 64<<10)
 	q.listeners, q.watchers = map[int][]listener{}, map[*watcher]struct{}{}
-	go raw.Read(func(uintptr) (done bool) { //nolint:errcheck // it never returns: the file stays open
+	go raw.Read(func(uintptr) (done bool) { //nolint:errcheck // it ends when the file is closed
 		q.Lock()
 		q.catchUp()
 		q.Unlock()
@@ -63,6 +68,19 @@ func (q *queue) start() error {
 		return false
 	})
 	return nil
+}
+
+// stopIfUnused takes the lock itself.
+func (q *queue) stopIfUnused() {
+	q.Lock()
+	var unused *os.File
+	if len(q.watchers) == 0 {
+		unused, q.file = q.file, nil
+	}
+	q.Unlock()
+	if unused != nil {
+		unused.Close() // it waits for the reader, which may be waiting for the lock
+	}
 }
 
 // limitError hides the errno, which would read "no space left on device" or "too many open files".
@@ -99,6 +117,9 @@ func (q *queue) forget(wd int, l listener) {
 // catchUp delivers what the kernel holds now. It does not read to the end, which a busy tree could
 // put off for ever.
 func (q *queue) catchUp() {
+	if q.file == nil {
+		return // a closed watcher is asking, and the descriptor may be another's by now
+	}
 	queued, err := unix.IoctlGetUint32(q.fd, unix.TIOCINQ)
 	for left := int(queued); err == nil && left > 0; {
 		var n int

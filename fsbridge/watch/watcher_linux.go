@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -243,7 +244,9 @@ func (w *watcher) Close() error {
 	defer w.queue.Unlock()
 	w.detach()
 	w.closed, w.pending = true, nil
-	delete(w.queue.watchers, w)
+	if delete(w.queue.watchers, w); len(w.queue.watchers) == 0 {
+		time.AfterFunc(linger, w.queue.stopIfUnused)
+	}
 	return nil
 }
 

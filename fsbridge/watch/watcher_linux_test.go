@@ -287,6 +287,31 @@ func TestRemoveAndCloseReleaseTheKernelsWatches(t *testing.T) {
 	w.wantLost()
 }
 
+func TestTheInstanceGoesWithTheLastWatcher(t *testing.T) {
+	holdsInstance := func() bool {
+		descriptors, _ := filepath.Glob("/proc/self/fd/*")
+		return slices.ContainsFunc(descriptors, func(link string) bool {
+			target, _ := os.Readlink(link)
+			return target == "anon_inode:inotify"
+		})
+	}
+	first := start(t, "true", fsbridge.Root)
+	if !holdsInstance() {
+		t.Fatal("no instance was seen")
+	}
+	first.check(first.Close())
+	for deadline := time.Now().Add(time.Minute); holdsInstance(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the instance is still open")
+		}
+	}
+	first.Remove(fsbridge.Root)
+	second := first.another(first.dir, fsbridge.Root)
+	second.write("a")
+	second.awaitSignal()
+	second.want("a")
+}
+
 func TestRootThatGoesIsLostAndThenFoundAgain(t *testing.T) {
 	for script, signals := range map[string]bool{
 		"rmdir ../root":           true,

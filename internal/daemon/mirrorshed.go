@@ -12,7 +12,7 @@ import (
 // An open mirror holds its trees in memory, a few descriptors, and watches on both sides. One that is
 // closed loses nothing: its next call finds it as after a restart of the daemon.
 const (
-	descriptorsPerMirror = 5
+	descriptorsPerMirror = 7
 	maxOpenMirrors       = 1000
 )
 

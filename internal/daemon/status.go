@@ -9,6 +9,7 @@ import (
 	"clawbridge/internal/parallel"
 	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
+	"clawbridge/runner/ssh/plain"
 )
 
 // Status describes the daemon.
@@ -20,7 +21,9 @@ type Status struct {
 	StartedAtMs int64 `json:"startedAtMs,omitempty"`
 	Connections int   `json:"connections"`
 	Calls       int   `json:"calls"`
-	Goroutines  int   `json:"goroutines,omitempty"`
+	// PlainCommands run with no guest, and so end with the daemon.
+	PlainCommands int `json:"plainCommands,omitempty"`
+	Goroutines    int `json:"goroutines,omitempty"`
 	// GuestGoroutines is the sum over the guests that answer within a second.
 	GuestGoroutines int    `json:"guestGoroutines,omitempty"`
 	Log             string `json:"log"`
@@ -43,7 +46,7 @@ func init() {
 			}
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			s.Calls = d.calls
+			s.Calls, s.PlainCommands = d.calls, plain.Running()
 			return s, nil
 		})
 		return hooks{}

@@ -55,7 +55,11 @@ func serveTool(ctx context.Context, c *call, args toolArgs) (tools.Result, error
 	case call.Read == nil:
 		protect(settings, sb)
 	}
-	return tools.Remote{Conn: sb.Conn, Views: c.views(sb)}.Do(ctx, *settings, args.Call)
+	result, err := tools.Remote{Conn: sb.Conn, Views: c.views(sb)}.Do(ctx, *settings, args.Call)
+	if result.Exec != nil && result.Exec.SessionID != "" && !sb.KeepsJobs() {
+		result.Note = "[In plain mode this job ends if the link is cut, or Clawbridge's daemon is stopped or upgraded.]"
+	}
+	return result, err
 }
 
 // places is the mount table of sb: one for every tool, and the same on every backend.
