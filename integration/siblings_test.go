@@ -126,6 +126,25 @@ func mapFile(e *harness.Env, path string) []byte {
 	return page
 }
 
+// The list of so many files takes several messages, and copying starts after the first.
+func TestSiblingsOfManyFiles(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	const files, size = 2500, 400
+	for n := range files {
+		e.Write(fmt.Sprintf("dir/%d/%0240d", n%2, n), string(seedNoise(size)))
+	}
+	e.Check(os.Chtimes(e.Workspace+"/dir/1", time.Time{}, time.Unix(1_234_567_890, 0)))
+	shIn(e, "first", "true")
+	before := e.Link.Counts()
+	if got := shIn(e, "second", "diff -r . "+e.Workspace+"; stat -c %Y dir/1"); got != "1234567890\n" {
+		t.Errorf("the directory's time is %s", got)
+	}
+	if sent := e.Link.Counts().Since(before).Up; sent > files*size {
+		t.Errorf("the second seed sent %d bytes", sent)
+	}
+}
+
 func TestSiblingsShareTheCopyOfTheAgentsWorkspace(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH, harness.Relay, perSession)

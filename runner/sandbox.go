@@ -37,6 +37,9 @@ func (sb *Sandbox) Connect(ctx context.Context, caller Caller) error {
 	return sb.connection.connect(ctx, func() (Machine, error) { return sb.backend.Open(ctx, sb.Spec, caller) })
 }
 
+// Live reports whether the machine is connected.
+func (sb *Sandbox) Live() bool { return sb.connection.client.Live() }
+
 // Session changes whenever Conn has started afresh, after which the sandbox may be a different one.
 func (sb *Sandbox) Session() uint64 { return sb.connection.client.Session() }
 

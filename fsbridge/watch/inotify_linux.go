@@ -30,7 +30,7 @@ type listener interface {
 type queue struct {
 	sync.Mutex
 	fd        int
-	file      *os.File // of fd; nil while there is no instance
+	file      *os.File           // of fd; nil while there is no instance
 	listeners map[int][]listener // by watch descriptor
 	watchers  map[*watcher]struct{}
 	buf       []byte

@@ -168,7 +168,8 @@ func (ms *mirrors) maySeed(sb *runner.Sandbox) bool {
 }
 
 func (ms *mirrors) anticipate(ctx context.Context, _ *call, sb *runner.Sandbox) error {
-	if !isCopy(sb.Spec) || ms.loaded(sb.Key) != nil {
+	// On a live link the seed's request can leave at once, and the scan overlaps its round trip.
+	if !isCopy(sb.Spec) || ms.loaded(sb.Key) != nil || sb.Live() {
 		return nil
 	}
 	m, err := ms.get(sb.Key)

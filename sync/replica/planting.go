@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/wire"
@@ -28,24 +29,29 @@ func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed
 		kin, others = openLender(ctx, trees, others[0], part, new(int64(tree.MaxWeight))), others[1:]
 		defer kin.close()
 	}
-	changes, err := transfer.RecvList[tree.Change](stream)
-	if err != nil {
-		return nil, err
-	}
 	at, own := t.parts[part], tree.SetOf(t.marker.Own...)
-	p := &planting{
-		applier: apply.Applier{FS: at.dir, Known: &tree.Tree{}, Unpublished: true},
-		changes: slices.Clone(changes), results: make([]apply.Result, len(changes)), done: make([]bool, len(changes)),
-	}
-	for i := range p.changes {
-		p.changes[i].Path = at.path.Join(changes[i].Path)
-	}
+	p := &planting{applier: apply.Applier{FS: at.dir, Known: &tree.Tree{}, Unpublished: true}}
 	if t.publish == nil {
 		p.applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(own, c, attempt) }
 	}
-	if len(t.lenders.places) > 0 && WorthBorrowing(changes) {
+	// Where nothing is to be removed first, the list's first message is work enough until the rest is here.
+	var first []tree.Change
+	if err := stream.Expect(&first); err != nil {
+		return nil, err
+	}
+	if p.add(at.path, first); t.empty && WorthBorrowing(first) {
 		p.borrow(ctx, kin)
-		budget := int64(len(changes)+1000) * indexBytesPerChange
+	}
+	if len(first) > 0 {
+		rest, err := transfer.RecvList[tree.Change](stream)
+		if err != nil {
+			return nil, err
+		}
+		p.add(at.path, rest)
+	}
+	if len(t.lenders.places) > 0 && WorthBorrowing(p.changes) {
+		p.borrow(ctx, kin)
+		budget := int64(len(p.changes)+1000) * indexBytesPerChange
 		for _, sibling := range others {
 			if slices.Contains(p.done, false) {
 				l := openLender(ctx, trees, sibling, part, &budget)
@@ -63,10 +69,17 @@ func (t *site) plant(ctx context.Context, trees fsbridge.Trees, part int, listed
 	}
 	for i, result := range p.results {
 		if result.Err == nil {
-			listed.Set(changes[i].Path, result.Entry)
+			listed.Set(tree.Path(strings.TrimPrefix(string(p.changes[i].Path[len(at.path):]), "/")), result.Entry)
 		}
 	}
 	return outcomesOf(p.results), receiver.Finish()
+}
+
+func (p *planting) add(below tree.Path, changes []tree.Change) {
+	for _, c := range changes {
+		c.Path = below.Join(c.Path)
+		p.changes, p.results, p.done = append(p.changes, c), append(p.results, apply.Result{}), append(p.done, false)
+	}
 }
 
 func (p *planting) borrow(ctx context.Context, l *lender) {
