@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"time"
 
 	"clawbridge/internal/fault"
@@ -14,18 +15,14 @@ import (
 	"clawbridge/runner"
 )
 
-const (
-	// leavePatience is how long a daemon may take to drain its writes and exit.
-	leavePatience = 90 * time.Second
-	// retirePatience is how long another build's calls may take to end before we give up replacing it.
-	retirePatience = 5 * time.Second
-)
+// leavePatience is how long a daemon may take to drain its writes and exit.
+const leavePatience = 90 * time.Second
 
 // A Client is a connection to the daemon, for any number of calls at once.
 type Client struct{ mux *wire.Mux }
 
-// Connect starts the daemon of stateDir if need be, and replaces one of another build. The daemon
-// turns to caller for what only the calling process has.
+// Connect starts the daemon of stateDir if need be, and replaces one of another build as [Retire]
+// does. The daemon turns to caller for what only the calling process has.
 func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, leavePatience)
 	defer cancel()
@@ -45,7 +42,7 @@ func Connect(ctx context.Context, stateDir string, caller runner.Caller) (*Clien
 		}
 		if g.build != resident.Build() {
 			conn.Close()
-			if err := retire(ctx, base); err != nil {
+			if err := retirePatiently(stateDir); err != nil {
 				return nil, err
 			}
 			failure = errors.New("this program has been replaced since it started; start it again")
@@ -74,26 +71,50 @@ func (c toDaemon) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// retire returns once no daemon of another build takes calls.
-func retire(ctx context.Context, base string) error {
+// Retire tells a daemon of another build to hand over and leave. It fails with a [BusyError] if that
+// would cut a call short.
+func Retire(stateDir string) error {
+	g, running := find(basePath(stateDir))
+	if !running {
+		return nil
+	}
+	defer g.Close()
+	if g.build == resident.Build() {
+		return nil
+	}
+	if granted, err := g.wish(wishRetire); granted || err != nil {
+		return nil
+	}
+	return fault.WithFix(fault.Unavailable.Errorf("%w", &BusyError{g.pid, g.build}), "wait for them, or end them with `daemon stop`")
+}
+
+// retirePatiently lets short calls end, where the busy daemon's program cannot stand in.
+func retirePatiently(stateDir string) error {
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
-		g, running := find(base)
-		if !running {
-			return nil
-		}
-		if g.build == resident.Build() {
-			return g.Close()
-		}
-		granted, err := g.wish(wishRetire)
-		g.Close()
-		if granted || err != nil {
-			return nil
-		}
-		if time.Since(start) > retirePatience || ctx.Err() != nil {
-			return fault.WithFix(fault.Unavailable.Errorf("the daemon (pid %d) is of another build, and is still running commands", g.pid),
-				"wait for them, or end them with `daemon stop`")
+		if err := Retire(stateDir); err == nil || runtime.GOOS == "linux" || time.Since(start) > 5*time.Second {
+			return err
 		}
 	}
+}
+
+// A BusyError is a daemon of another build that cannot leave yet.
+type BusyError struct {
+	pid   int
+	build string
+}
+
+func (e *BusyError) Error() string {
+	return fmt.Sprintf("the daemon (pid %d) is of another build, and is still running commands", e.pid)
+}
+
+// Program opens the daemon's executable, also if its file has been replaced. That takes Linux.
+func (e *BusyError) Program() (*os.File, error) {
+	program, err := os.Open(fmt.Sprintf("/proc/%d/exe", e.pid))
+	if err == nil && resident.BuildOf(program) != e.build { // its pid is one of another namespace
+		program.Close()
+		return nil, os.ErrNotExist
+	}
+	return program, err
 }
 
 func find(base string) (g greeted, running bool) {

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/resident"
 	"clawbridge/policy"
 	"clawbridge/runner"
 )
@@ -17,6 +18,9 @@ const ErrReplaced fault.Code = "replaced"
 // the daemon has gone. A call that was under way then fails, and is never repeated. It is safe for
 // concurrent use.
 type Line struct {
+	// OnFailure, if set, sees why the daemon could not be reached, before the call does.
+	OnFailure func(error)
+
 	caller  runner.Caller
 	program os.FileInfo // nil if unknown
 
@@ -26,13 +30,21 @@ type Line struct {
 
 // NewLine returns a line that is not connected yet. All its Specs have one state directory.
 func NewLine(caller runner.Caller) *Line {
-	return &Line{caller: caller, program: statProgram(), turn: make(chan struct{}, 1)}
+	running, _ := resident.OpenExecutable()
+	defer running.Close()
+	program, _ := running.Stat()
+	return &Line{caller: caller, program: program, turn: make(chan struct{}, 1)}
 }
 
 func statProgram() os.FileInfo {
 	path, _ := os.Executable()
 	info, _ := os.Stat(path)
 	return info
+}
+
+func ownBuildServes(stateDir string) bool {
+	g, running := find(basePath(stateDir))
+	return running && g.Close() == nil && g.build == resident.Build()
 }
 
 // Client returns the connection, which stays the line's.
@@ -51,10 +63,12 @@ func (l *Line) Client(ctx context.Context, spec *policy.Spec) (_ *Client, err er
 		}
 	}
 	// Connecting would retire the new build's daemon, only to start another of that build.
-	if l.program != nil && !os.SameFile(l.program, statProgram()) {
+	if l.program != nil && !os.SameFile(l.program, statProgram()) && !ownBuildServes(spec.StateDir) {
 		return nil, fault.WithFix(ErrReplaced.Errorf("Clawbridge has been upgraded or removed since this process started"), "start it again")
 	}
-	l.client, err = Connect(ctx, spec.StateDir, l.caller)
+	if l.client, err = Connect(ctx, spec.StateDir, l.caller); err != nil && l.OnFailure != nil {
+		l.OnFailure(err)
+	}
 	return l.client, err
 }
 

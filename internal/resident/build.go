@@ -38,10 +38,14 @@ func executable() (string, error) {
 // Build tells builds of this program apart, in 16 hex digits. Every call pays for it, so it hashes
 // only the executable's first pages, where the linker puts its own hash of the whole.
 var Build = sync.OnceValue(func() string {
-	digest := sha256.New()
-	if self, err := OpenExecutable(); err == nil {
-		defer self.Close()
-		_, _ = io.CopyN(digest, self, 8<<10)
-	}
-	return hex.EncodeToString(digest.Sum(nil)[:8])
+	self, _ := OpenExecutable() // a nil file reads as empty
+	defer self.Close()
+	return BuildOf(self)
 })
+
+// BuildOf is the [Build] of any executable.
+func BuildOf(program io.Reader) string {
+	digest := sha256.New()
+	_, _ = io.CopyN(digest, program, 8<<10)
+	return hex.EncodeToString(digest.Sum(nil)[:8])
+}
