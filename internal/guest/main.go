@@ -32,7 +32,7 @@ const idleLife = time.Minute
 //
 //	attach DIR   join stdin and stdout to the resident whose socket is in DIR, starting it if need be
 //	resident     be that resident
-//	serve [WILL] be a resident whose connections are the links themselves, on the socket at fd 3
+//	serve WILL   be a resident whose connections are the links themselves, on the socket at fd 3
 //	idle [DIR]   as a container's main process: attach to DIR once, and stay until told to stop
 //	check        exit 0, which shows that the program can run here
 func Main(args []string) int {
@@ -42,8 +42,6 @@ func Main(args []string) int {
 		err = attach(args[1])
 	case len(args) == 1 && args[0] == "resident":
 		err = reside(resident.Lock(), takeOver)
-	case len(args) == 1 && args[0] == "serve":
-		err = serveDirectly(os.DevNull)
 	case len(args) == 2 && args[0] == "serve":
 		err = serveDirectly(args[1])
 	case len(args) == 1 && args[0] == "idle":
@@ -118,7 +116,7 @@ func reside(willFile *os.File, linkOf func(*net.UnixConn) (io.ReadWriteCloser, e
 	stop := terminated()
 	process.ReapAll()
 	w := will.Inherit(willFile, settle)
-	g := newGuest(System{Trees: localfs.Trees{}, Starter: &borrower{Starter: process.Local{Will: w}}, Ports: forward.Loopback{}, will: w})
+	g := newGuest(machine{localfs.Trees{}, &borrower{Starter: process.Local{Will: w}}, forward.Loopback{}, w})
 	defer g.Close()
 	defer listener.Close()
 

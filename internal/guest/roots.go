@@ -19,15 +19,15 @@ var (
 	RemoveRoot = wire.Method[string, wire.None]("root.remove")
 )
 
-func serveRoots(r *wire.Router, sys System) {
+func serveRoots(r *wire.Router, m machine) {
 	HasRoot.Handle(r, func(ctx context.Context, root string) (bool, error) {
-		return atRoot(ctx, sys, root, func(fsbridge.FS, fsbridge.Path) error { return nil })
+		return atRoot(ctx, m, root, func(fsbridge.FS, fsbridge.Path) error { return nil })
 	})
 	RemoveRoot.Handle(r, func(ctx context.Context, root string) (wire.None, error) {
-		if sys.will != nil {
+		if m.will != nil {
 			process.EndFamily(root)
 		}
-		_, err := atRoot(ctx, sys, root, func(parent fsbridge.FS, name fsbridge.Path) error {
+		_, err := atRoot(ctx, m, root, func(parent fsbridge.FS, name fsbridge.Path) error {
 			// A removal that is cut short must not leave half a workspace under its own name.
 			doomed := fsbridge.Path(".removing-" + rand.Text())
 			if err := parent.Rename(ctx, name, doomed, fsbridge.Replace); err != nil {
@@ -40,12 +40,12 @@ func serveRoots(r *wire.Router, sys System) {
 }
 
 // atRoot calls use if root exists.
-func atRoot(ctx context.Context, sys System, root string, use func(parent fsbridge.FS, name fsbridge.Path) error) (exists bool, err error) {
+func atRoot(ctx context.Context, m machine, root string, use func(parent fsbridge.FS, name fsbridge.Path) error) (exists bool, err error) {
 	name, err := fsbridge.Root.Child(path.Base(root))
 	if err != nil {
 		return false, err
 	}
-	parent, err := sys.Trees.Open(ctx, path.Dir(root))
+	parent, err := m.trees.Open(ctx, path.Dir(root))
 	if err == nil {
 		defer parent.Close()
 		_, err = parent.Stat(ctx, name)

@@ -66,14 +66,6 @@ type borrower struct {
 	arrived chan struct{} // closed and replaced by each offer; nil if there has never been one
 }
 
-func init() {
-	services = append(services, func(r *wire.Router, sys System) {
-		if b, ok := sys.Starter.(*borrower); ok {
-			offerTerminal.Handle(r, b.hold)
-		}
-	})
-}
-
 // hold keeps an offer open until either end closes it.
 func (b *borrower) hold(ctx context.Context, _ wire.None, s *wire.Stream) error {
 	b.mu.Lock()

@@ -66,6 +66,20 @@ func Turn(ctx context.Context, views []View, call func(ahead []Mark) ([]Mark, er
 	return err
 }
 
+// Work is [Turn] for a call that changes things, whose caller must know whether a failure came after that.
+func Work(ctx context.Context, views []View, call func(ahead []Mark) ([]Mark, error)) error {
+	answered := false
+	err := Turn(ctx, views, func(ahead []Mark) ([]Mark, error) {
+		back, err := call(ahead)
+		answered = err == nil
+		return back, err
+	})
+	if err != nil && answered {
+		return fault.Unavailable.Errorf("the call ran in the sandbox, but its changes did not all come back: %w", err)
+	}
+	return err
+}
+
 // Feeds holds the open feeds of a guest. The zero value is ready.
 type Feeds struct{ open sync.Map }
 

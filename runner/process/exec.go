@@ -65,7 +65,7 @@ func (g InGuest) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, 
 	go func() {
 		defer close(p.done)
 		var failure error // of the command, which does not spoil the turn
-		err := order.Turn(ctx, g.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
+		err := order.Work(ctx, g.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
 			if decided.Swap(true) {
 				return nil, context.Cause(ctx)
 			}

@@ -68,7 +68,7 @@ func ServeRaw(router *wire.Router, box *Toolbox, feeds *order.Feeds) {
 // Raw is [Session.Raw] in one round trip.
 func (r Remote) Raw(ctx context.Context, settings Settings, call RawCall) (RawResult, error) {
 	var response rawResponse
-	err := order.Turn(ctx, r.Views, func(ahead []order.Mark) ([]order.Mark, error) {
+	err := order.Work(ctx, r.Views, func(ahead []order.Mark) ([]order.Mark, error) {
 		s, err := rawMethod.Open(ctx, r.Conn, rawRequest{settings, call, ahead})
 		if err != nil {
 			return nil, err

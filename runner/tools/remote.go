@@ -62,17 +62,13 @@ type Remote struct {
 // no others, and fits in one message; its text is the sandbox's, and not to be trusted.
 func (r Remote) Do(ctx context.Context, settings Settings, call Call) (Result, error) {
 	var response callResponse
-	answered := false
-	err := order.Turn(ctx, r.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
+	err := order.Work(ctx, r.Views, func(ahead []order.Mark) (back []order.Mark, err error) {
 		response, err = callMethod.Call(ctx, r.Conn, callRequest{settings, call, ahead})
-		answered = err == nil
 		return response.Back, err
 	})
 	switch {
-	case response.Error != nil && answered:
+	case response.Error != nil:
 		return Result{}, response.Error.Err()
-	case err != nil && answered:
-		return Result{}, fault.Unavailable.Errorf("the call ran in the sandbox, but its changes did not all come back: %w", err)
 	case err != nil:
 		return Result{}, err
 	}
