@@ -138,6 +138,13 @@ func (r *round) readMount() tree {
 	return files
 }
 
+// admits adds to the model the deletions that the mirror takes back, as it cannot tell them from a loss.
+func (r *round) admits(name, content string) bool {
+	unwatched := r.kind.endsCommands && strings.HasPrefix(name, "mount/")
+	wiped := r.kind.wipes && !strings.HasPrefix(name, "host/")
+	return r.model.admits(name, content) || (unwatched || wiped) && r.model.admits(name, absent) && r.model.hasHad(name, content)
+}
+
 // checkTrees follows a call, so by the ordering rule all three places agree at once. It does not use
 // `sync`, which would make up for a watcher that has lost events.
 func (r *round) checkTrees() {
@@ -146,7 +153,7 @@ func (r *round) checkTrees() {
 	names, complaints := r.model.names(), 0
 	for _, name := range names {
 		content := host.at(name)
-		if !r.model.admits(name, content) || sandbox.at(name) != content || mount.at(name) != content {
+		if !r.admits(name, content) || sandbox.at(name) != content || mount.at(name) != content {
 			if complaints++; complaints <= 4 {
 				r.broke(ruleWrites, "%s should hold %s; the host has %s, the sandbox %s, the mount %s",
 					name, r.model.describe(name), describe(content), describe(sandbox.at(name)), describe(mount.at(name)))
@@ -232,11 +239,6 @@ func (r *round) usage() usage {
 		"goroutines in the daemon": status.Goroutines, "descriptors in the daemon": len(descriptors(status.PID)),
 		"goroutines in the guest": status.GuestGoroutines, "descriptors in the guest": len(descriptors(r.guest())),
 	}
-}
-
-func (r *round) restingUsage() usage {
-	r.Must("run", "--", "true")
-	return r.usage()
 }
 
 // processes are those of both sides, by what they are for.

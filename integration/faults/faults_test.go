@@ -14,8 +14,11 @@
 //   - A write by a tool or a command, once the call has succeeded. It is then on the host too, unless
 //     the host's disk has no room for it yet.
 //   - A write through the mount, once the file is closed. A full sandbox may still refuse one that was
-//     not synced, but then that is reported and the bytes are kept. A wipe may take those that no
-//     call has brought home yet, and nothing else.
+//     not synced, but then that is reported and the bytes are kept.
+//
+// A wipe may take the mount's writes that have not come home yet, and what a call writes while the
+// sandbox is being deleted around it. The mirror restores what vanishes unwatched, so a deletion may be
+// taken back if it comes just before a wipe, or through the mount while the mirror's stream is broken.
 //
 // A write that failed may have happened, in part if a command made it. A tool's is whole or absent.
 package faults
@@ -40,7 +43,7 @@ import (
 var (
 	seed         = flag.Uint64("seed", rand.Uint64N(1e9), "settles the faults and the work")
 	faultCount   = flag.Int("faults", 0, "how many faults to inject; 0 is each quick kind once")
-	kindNames    = flag.String("kinds", "link cut|link stalled|sshd|overflowed", "inject only the kinds that match this regular expression")
+	kindNames    = flag.String("kinds", "", "inject only the kinds that match this regular expression")
 	backendNames = flag.String("backends", "", "use only the backends that match this regular expression")
 	sshWorlds    = flag.Int("worlds", 4, "how many worlds on SSH work side by side")
 )
@@ -104,7 +107,8 @@ func TestFaults(t *testing.T) {
 				fit = false
 				t.Run(fmt.Sprintf("%s-%d-from-%d", l.backend.name, i, next), func(t *testing.T) {
 					w := newWorld(t, l.backend)
-					for fit = true; next < len(l.faults) && !t.Failed(); {
+					w.round(calm, rand.New(rand.NewPCG(*seed, 0)), results)
+					for fit = !t.Failed(); next < len(l.faults) && !t.Failed(); {
 						next++
 						w.round(l.faults[next-1], rand.New(rand.NewPCG(*seed, uint64(i<<32|next))), results)
 					}

@@ -38,6 +38,9 @@ type kind struct {
 
 func (k *kind) appliesTo(l *lane) bool { return k.only == "" || k.only == l.backend.name }
 
+// calm comes first in each world, and shows what the work takes with no fault.
+var calm = &kind{name: "no fault", strike: func(*round) {}}
+
 var kinds = []*kind{
 	{name: "link cut", strike: func(r *round) {
 		for range 1 + r.random.IntN(3) { // a later cut may meet the redial
@@ -129,6 +132,7 @@ func (r *round) wipe() {
 		root = aside
 	default:
 		r.note("by rm -r")
+		r.eroding.Store(true)
 	}
 	harness.Eventually(r.T, "the sandbox is removed", func() bool { return os.RemoveAll(root) == nil })
 }

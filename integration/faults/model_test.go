@@ -29,6 +29,7 @@ func (v version) admits(content string) bool {
 type model struct {
 	mu    sync.Mutex
 	files map[string][]version // the last acknowledged one first
+	past  map[string][]version // the latest that each has had
 }
 
 func (m *model) versions(name string) []version {
@@ -50,11 +51,21 @@ func (m *model) admits(name, content string) bool {
 	return slices.ContainsFunc(m.versions(name), func(v version) bool { return v.admits(content) })
 }
 
+// hasHad reports whether the file has held content, or has been on its way to that.
+func (m *model) hasHad(name, content string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(m.past[name], func(v version) bool { return strings.HasPrefix(v.content, content) })
+}
+
 func (m *model) put(name string, versions ...version) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.files == nil {
-		m.files = map[string][]version{}
+		m.files, m.past = map[string][]version{}, map[string][]version{}
+	}
+	if last := versions[len(versions)-1]; last.content != absent && !slices.Contains(m.past[name], last) {
+		m.past[name] = append(m.past[name][max(len(m.past[name])-12, 0):], last)
 	}
 	m.files[name] = versions
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"clawbridge/integration/harness"
@@ -37,6 +38,9 @@ type round struct {
 	start          time.Time
 	struck, healed chan struct{}
 
+	// eroding means that the sandbox is being deleted file by file, as a command of its own might do.
+	eroding atomic.Bool
+
 	mu        sync.Mutex
 	tally     row
 	diary     []string
@@ -56,12 +60,10 @@ func (w *world) round(k *kind, random *rand.Rand, results *tally) {
 			w.T.Logf("the fault was %q, after %q\n%s", k.name, w.past[max(len(w.past)-3, 0):], strings.Join(r.diary, "\n"))
 		}
 		w.past = append(w.past, k.name)
-		results.add(k.name, r.tally)
+		if k != calm {
+			results.add(k.name, r.tally)
+		}
 	}()
-	if len(w.past) == 0 {
-		r.checkTrees()
-		w.usual = r.restingUsage()
-	}
 	job := r.startJob()
 	r.workAround(k.strike)
 	r.checkRecovery()
@@ -70,6 +72,9 @@ func (w *world) round(k *kind, random *rand.Rand, results *tally) {
 	r.checkTrees()
 	if !w.T.Failed() {
 		r.checkWatch()
+		if k == calm {
+			w.usual = r.usage()
+		}
 		r.checkLeaks()
 	}
 }

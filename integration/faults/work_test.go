@@ -37,6 +37,7 @@ type worker struct {
 	*round
 	random *rand.Rand
 	begun  func()
+	late   bool // its step began after the fault was over
 }
 
 var workers = []func(*worker){
@@ -59,6 +60,7 @@ func (w *worker) repeat(step func()) {
 		time.Sleep(time.Duration(w.random.IntN(20)) * time.Millisecond)
 	}
 	<-w.healed
+	w.late = true
 	step()
 }
 
@@ -129,6 +131,10 @@ func (w *worker) succeeded(what string, result harness.Result) bool {
 	return result.Code == 0
 }
 
+func (w *worker) acknowledged(what string, call harness.Result) bool {
+	return w.succeeded(what, call) && (w.late || !w.eroding.Load())
+}
+
 // editIn runs in a process of its own: a file of the mount that was open here would hold up every
 // fork while the daemon is stopped.
 func (w *worker) editIn(root string, e edit) bool {
@@ -163,7 +169,7 @@ func (w *worker) writeByCommand() {
 
 // recordCall also checks that the host has a call's writes when it returns.
 func (w *worker) recordCall(what string, after map[string]version, result harness.Result) {
-	ok := w.succeeded(what, result)
+	ok := w.acknowledged(what, result)
 	w.record(after, ok)
 	for name, v := range after {
 		if ok && !w.kind.delaysHome {
@@ -207,7 +213,7 @@ func (w *worker) patch() {
 		input += fmt.Sprintf("*** Update File: patch/%d\n@@\n %s+%s\n", i, patchHead, line)
 	}
 	what := "patch " + line
-	ok := w.succeeded(what, w.tool(what, "apply_patch", map[string]any{"input": input + "*** End Patch"}))
+	ok := w.acknowledged(what, w.tool(what, "apply_patch", map[string]any{"input": input + "*** End Patch"}))
 	var after []version
 	for _, v := range before {
 		after = append(after, whole(patchHead+line+"\n"+strings.TrimPrefix(v.content, patchHead)))
