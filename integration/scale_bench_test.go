@@ -109,7 +109,7 @@ func manySandboxes(b *testing.B, count int, setups ...harness.Setup) {
 	warm("with one sandbox")
 	once(fmt.Sprint("starting ", count-1, " more at once"), inWaves(1, count))
 	next := count
-	harness.Compare(b, "starting one more", 11, harness.Contender{Name: "openclaw", Work: func() { run(next); next++ }})
+	harness.Compare(b, "starting further ones in turn, each", 21, harness.Contender{Name: "openclaw", Work: func() { run(next); next++ }})
 	warm(fmt.Sprint("with ", next))
 	measured := pids()
 	for i, pid := range measured {

@@ -44,6 +44,9 @@ func BenchmarkPlainSeed(b *testing.B) {
 	harness.Compare(b, "seeding src/crypto, login included, far", 3, ours,
 		harness.Contender{Name: "rsync, which needs its program there", Work: rsync("-a")}, harness.Contender{Name: "rsync -z", Work: rsync("-az")})
 
+	e.CopyGoSource("", e.Workspace)
+	harness.Compare(b, "the same for all of src", 1, ours, harness.Contender{Name: "rsync", Work: rsync("-a")})
+
 	// scp and sftp wait for each file, and would take minutes for the whole.
 	e.Check(os.RemoveAll(e.Workspace))
 	e.CopyGoSource("crypto/internal/fips140/aes", e.Workspace)

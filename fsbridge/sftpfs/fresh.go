@@ -123,8 +123,8 @@ func (f *freshFile) Close() error {
 	if _, open := f.place.path(); !open {
 		return f.file.Close()
 	}
-	defer f.fresh.Release(1)
 	err := f.settle()
+	f.fresh.Release(1) // the server meets the next file's opening at about the time of this closing
 	var last errgroup.Group
 	if err == nil && f.attr.Mode != nil {
 		last.Go(func() error { return f.client.Chmod(f.path, *f.attr.Mode&fsbridge.ChmodBits) })

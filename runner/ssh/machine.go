@@ -113,7 +113,7 @@ func (m *Machine) failed(err error) error {
 		case strings.Contains(end.Stderr, "Host key verification failed"):
 			err = fault.WithFix(err, "the host key is unknown or has changed: log in once with ssh itself, which shows its fingerprint")
 		case strings.Contains(end.Stderr, "Permission denied ("):
-			err = fault.WithFix(err, "name a key that the account accepts in sandbox.ssh.identityFile, or add it to the agent with ssh-add")
+			err = fault.WithFix(err, client.KeyFix)
 		}
 	}
 	if m.plain {

@@ -41,7 +41,9 @@ func (b *batch) writeLeaves(contents Contents) (failed error) {
 	jobs := b.where(func(j *job) bool { return j.Want != nil && j.Want.Kind != tree.Dir })
 	atOnce, largest := b.FS.Workers(), int64(runBytes)
 	if atOnce >= fsbridge.DistantWorkers {
-		largest = aloneBytes
+		if largest = aloneBytes; b.Unpublished {
+			atOnce += atOnce / 2 // the tree bounds its fresh files itself, and a third of them are only being closed
+		}
 	}
 	runLength := min(len(jobs)/(4*atOnce)+1, 32)
 	runs, room := make(chan run, atOnce), semaphore.NewWeighted(heldBytes)

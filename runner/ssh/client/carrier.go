@@ -92,12 +92,7 @@ func (c *carrier) Connect(ctx context.Context, ask Ask) (Conn, error) {
 	conn := &carried{carrier: c, argv: c.argv}
 	conn.life, conn.end = context.WithCancel(context.Background())
 	if c.inMemory != nil {
-		socket, err := c.serveAgent(conn.life, func(prompt string) (string, error) {
-			if ask == nil {
-				return "", errors.New("nobody is here to ask")
-			}
-			return c.env.orAskpass(ask)(ctx, prompt)
-		})
+		socket, err := c.serveAgent(conn.life, func(prompt string) (string, error) { return c.env.orAskpass(ask).orNobody(ctx, prompt) })
 		if err != nil {
 			conn.end()
 			return nil, refusal{err}

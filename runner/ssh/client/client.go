@@ -29,6 +29,17 @@ type Host interface {
 // Ask prompts the user for a passphrase, a password or a code.
 type Ask func(ctx context.Context, prompt string) (string, error)
 
+// orNobody stands in for a nil Ask.
+func (ask Ask) orNobody(ctx context.Context, prompt string) (string, error) {
+	if ask == nil {
+		return "", errors.New("nobody is here to ask")
+	}
+	return ask(ctx, prompt)
+}
+
+// KeyFix is what to do about a login that was refused.
+const KeyFix = "name a key that the account accepts in sandbox.ssh.identityFile, or add it to the agent with ssh-add"
+
 // A Conn is a login. It ends by itself when the server stops answering.
 type Conn interface {
 	// Start opens a channel. ctx bounds the opening only.

@@ -139,8 +139,7 @@ func (c *connection) open(request Request) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Channel: channel, ended: make(chan struct{})}
-	go s.watch(requests)
+	s := newSession(channel, requests)
 	if c.hop.quietLogin != "" {
 		_, _ = s.SendRequest("env", false, ssh.Marshal(struct{ Name, Value string }{c.hop.quietLogin, "1"}))
 	}
@@ -176,15 +175,19 @@ func (c *connection) openPort(port uint16) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Channel: channel, ended: make(chan struct{})}
-	go s.watch(requests)
-	return s, nil
+	return newSession(channel, requests), nil
 }
 
 type session struct {
 	ssh.Channel
 	ended  chan struct{}
 	status *Status
+}
+
+func newSession(channel ssh.Channel, requests <-chan *ssh.Request) *session {
+	s := &session{Channel: channel, ended: make(chan struct{})}
+	go s.watch(requests)
+	return s
 }
 
 func (s *session) watch(requests <-chan *ssh.Request) {

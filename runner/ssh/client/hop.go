@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,18 +99,15 @@ func (h *hop) logIn(ctx context.Context, via *connection, ask Ask) (*connection,
 	}
 	attempt := &login{credentials: h.login, account: h.String(), suspect: verifier.suspect.Load}
 	attempt.ask = func(prompt string) (string, error) {
-		if ask == nil {
-			return "", errors.New("nobody is here to ask")
-		}
 		deadline.Stop()
 		defer deadline.Reset(h.timeout)
-		return ask(ctx, prompt)
+		return ask.orNobody(ctx, prompt)
 	}
 	attempt.gatherKeys(ctx)
 
 	carrier, err := h.dial(ctx, via)
 	if err != nil {
-		return nil, firstCause(ctx, err)
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	keep := context.AfterFunc(ctx, func() { carrier.Close() })
 	watched := watch(carrier)
@@ -149,12 +147,4 @@ func (h *hop) dial(ctx context.Context, via *connection) (net.Conn, error) {
 		return startProxy(h.env, h.proxyCommand)
 	}
 	return new(net.Dialer).DialContext(ctx, h.network, address)
-}
-
-// firstCause prefers the reason why ctx ended to the failure that followed from it.
-func firstCause(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
 }

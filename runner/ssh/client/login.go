@@ -203,6 +203,5 @@ func (l *login) refused(cause error) error {
 		tried = "offered " + strings.Join(l.offered, ", ")
 	}
 	reasons := append([]string{strings.TrimPrefix(cause.Error(), "ssh: handshake failed: "), tried}, l.notes...)
-	return refusal{fault.WithFix(fmt.Errorf("permission denied (%s)", oneLine(strings.Join(reasons, "; "))),
-		"name a key that the account accepts in sandbox.ssh.identityFile, or add it to the agent with ssh-add")}
+	return refusal{fault.WithFix(fmt.Errorf("permission denied (%s)", oneLine(strings.Join(reasons, "; "))), KeyFix)}
 }
