@@ -70,7 +70,7 @@ func Serve(ctx context.Context, options policy.Options, version string, in io.Re
 	go func() { stop(session.Wait()) }()
 	s.announceChanges(ctx, session, allowedTools(spec))
 	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
-		return fmt.Errorf("talking to the MCP client: %w", err)
+		return fault.WithFix(fmt.Errorf("talking to the MCP client: %w", err), "send one JSON-RPC message a line, of at most %s", fault.Size(maxMessageBytes))
 	}
 	return nil
 }
