@@ -185,7 +185,7 @@ type lineIndex struct {
 	}
 }
 
-// find looks for wanted from line start on, in the first pass that has a match. It counts up to 2.
+// find looks for wanted from line start on, in the first pass that has a match. It may stop counting at 2.
 func (x *lineIndex) find(wanted []string, start int, atEnd bool) (at, count int) {
 	last := len(x.lines) - len(wanted)
 	if atEnd {
@@ -201,6 +201,11 @@ func (x *lineIndex) find(wanted []string, start int, atEnd bool) (at, count int)
 		}
 		candidates := places[want[rarest]]
 		first, _ := slices.BinarySearch(candidates, start+rarest)
+		if (len(candidates)-first)*len(want) > len(keys) { // so repetitive that one pass over the rest costs less
+			at, count = scanLines(keys[start:], want)
+			at += start
+			continue
+		}
 		for _, place := range candidates[first:] {
 			if place -= rarest; place <= last && slices.Equal(keys[place:place+len(want)], want) {
 				if at, count = place, count+1; count > 1 {
@@ -210,6 +215,14 @@ func (x *lineIndex) find(wanted []string, start int, atEnd bool) (at, count int)
 		}
 	}
 	return at, count
+}
+
+// scanLines is [occurrences] for whole lines.
+func scanLines(lines, wanted []string) (at, count int) {
+	join := func(lines []string) string { return "\n" + strings.Join(lines, "\n") + "\n" }
+	text := join(lines)
+	found, count := occurrences(text, join(wanted))
+	return strings.Count(text[:found.start], "\n"), count
 }
 
 func (x *lineIndex) index(pass int) (keys []string, places map[string][]int) {

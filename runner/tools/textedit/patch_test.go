@@ -161,6 +161,19 @@ func FuzzReplace(f *testing.F) {
 	})
 }
 
+func TestALongChunkInARepetitiveFile(t *testing.T) {
+	const pairs = 1000
+	content, chunk := strings.Repeat("a\nb\n", 2*pairs), "@@\n"+strings.Repeat(" a\n b\n", pairs)+" a\n"
+	if got, err := applyChunks("top\n"+content+"a\na\n", "@@\n top\n"+chunk+"-a\n+c\n"); err != nil || got != "top\n"+content+"a\nc\n" {
+		t.Errorf("the end became %q, %v", got[max(len(got)-8, 0):], err)
+	}
+	for last, want := range map[string]error{"-b\n": ErrAmbiguous, "-a\n": ErrNotFound} {
+		if _, err := applyChunks(content, chunk+last); !errors.Is(err, want) {
+			t.Errorf("got %.80v, want %v", err, want)
+		}
+	}
+}
+
 // The work should grow with the file plus the patch, not with their product.
 func BenchmarkApplyManyChunks(b *testing.B) {
 	for _, lines := range []int{20_000, 200_000} {
