@@ -122,24 +122,21 @@ func (m *Mirror) write(b *batch, turn *history.Recorder, supply supply) error {
 	return errors.Join(err, turn.Retract(m.ctx, unmade))
 }
 
-// diskReserve is the room that files from the sandbox leave on the host's disk.
-const diskReserve = 256 << 20
-
 func (m *Mirror) checkRoom(b *batch) {
 	space, err := b.local.FS.Space(m.ctx)
-	if err != nil || space.Blocks == 0 {
+	if err != nil {
 		return // writing tells
 	}
-	block := int64(space.BlockSize)
-	room := int64(space.AvailableBlocks)*block - min(diskReserve, int64(space.Blocks)*block/100)
+	room := space.Room()
 	b.drop(func(_ int, c tree.Change) bool {
-		if !c.Writes() {
+		if c.Want == nil || tree.SameContent(c.Was, c.Want) {
 			return false
 		}
-		if c.Want.Size > max(room, 0) {
-			return b.fail(c, fmt.Errorf("its %d bytes would fill the disk%.0w", c.Want.Size, syscall.ENOSPC))
+		size := max(c.Want.Size, min(int64(space.BlockSize), 4096)) // a directory or a small file takes a block
+		if size > room {
+			return b.fail(c, fmt.Errorf("its %d bytes would fill the disk%.0w", size, syscall.ENOSPC))
 		}
-		room -= c.Want.Size
+		room -= size
 		return false
 	})
 }

@@ -262,7 +262,7 @@ func (m *Mirror) fetchObjects(ctx context.Context, r repository, run Runner) err
 		packed <- err
 		sink.Close()
 	}()
-	room := max(int64(space.AvailableBlocks)*int64(space.BlockSize)-diskReserve, 1)
+	room := max(space.Room(), 1) // 0 would lift the limit
 	if _, err = m.git(ctx, r.dir, pack, "index-pack", "--strict", "--stdin", fmt.Sprintf("--max-input-size=%d", room), file); err != nil {
 		_ = os.Remove(file) // git leaves what it has refused
 	}

@@ -3,6 +3,7 @@ package scan
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -127,7 +128,7 @@ func (s *survey) list(dir tree.Path, only tree.Set) {
 	for _, entry := range entries {
 		p, err := dir.Child(entry.Name)
 		if err != nil {
-			s.note(dir, other("it holds a path that is too long or too deep"))
+			s.note(dir, other(fmt.Sprintf("it holds a path that is over %d bytes or %d levels", fsbridge.MaxPathBytes, fsbridge.MaxDepth)))
 			return
 		}
 		if !s.scanned && tree.IsLeftover(entry.Name, time.Since(time.Unix(0, entry.Info.ModTime))) {

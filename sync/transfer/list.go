@@ -11,7 +11,11 @@ import (
 // Weighed is a list's element, which knows about how many bytes it takes.
 type Weighed interface{ Weight() int }
 
-const partWeight = 1 << 20
+const (
+	partWeight = 1 << 20
+	// leastWeight holds a list of empty elements to as many as a tree may have.
+	leastWeight = 160
+)
 
 // SendList sends a list of any length as several messages and an empty one.
 func SendList[T Weighed](s *wire.Stream, list []T) error {
@@ -37,7 +41,7 @@ func RecvList[T Weighed](s *wire.Stream) ([]T, error) {
 			return list, err
 		}
 		for _, element := range part {
-			weight += element.Weight() + 32
+			weight += max(element.Weight(), leastWeight) + 32
 		}
 		list = append(list, part...)
 		heap.Expect(len(list))
