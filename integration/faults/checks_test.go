@@ -16,7 +16,6 @@ import (
 	"strings"
 	"time"
 
-	"clawbridge/integration/harness"
 	"clawbridge/integration/sshd"
 	"clawbridge/internal/daemon"
 	"clawbridge/sync/mirror"
@@ -222,11 +221,13 @@ type usage map[string]int
 // fault, so a leak of one for each fault soon passes it.
 const leeway = 4
 
+// descriptors leaves out the files of the mount's cache, which grow in number up to its limit.
 func descriptors(pid int) (targets []string) {
 	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	for _, link := range open {
-		target, _ := os.Readlink(link)
-		targets = append(targets, target)
+		if target, _ := os.Readlink(link); !strings.Contains(target, "/mount-cache/") {
+			targets = append(targets, target)
+		}
 	}
 	slices.Sort(targets)
 	return targets
@@ -241,26 +242,27 @@ func (r *round) usage() usage {
 	}
 }
 
-// processes are those of both sides, by what they are for.
-func (r *round) processes() (roles []string) {
+// strangers are the processes of either side beyond one in each of the product's roles.
+func (r *round) strangers() (lines []string) {
+	roles := []string{" daemon-main ", " mount-notifier", " guest resident", " guest attach ", " guest idle"}
 	for _, pid := range slices.Concat(sshd.Processes(r.Dir), r.backend.processes(r.world)) {
 		line := commandLine(pid)
-		if _, role, ours := strings.Cut(line, " guest "); ours {
-			line, _, _ = strings.Cut(role, " ")
-		}
-		if line != "" && line != "idle" { // a zombie, or a container's main process
-			roles = append(roles, strings.TrimSuffix(strings.TrimPrefix(line, harness.Binary+" "), " "+r.State))
+		role := slices.IndexFunc(roles, func(role string) bool { return strings.Contains(line, role) })
+		switch {
+		case line == "", strings.Contains(line, "-init -- "): // a zombie, or a container's init
+		case role < 0:
+			lines = append(lines, line)
+		default:
+			roles = slices.Delete(roles, role, role+1)
 		}
 	}
-	slices.Sort(roles)
-	return roles
+	return lines
 }
 
 func (r *round) checkLeaks() {
 	r.soon(ruleLeaks, func() string {
-		if roles := r.processes(); !slices.Equal(roles, []string{"attach", "daemon-main", "resident"}) &&
-			!slices.Equal(roles, []string{"daemon-main", "resident"}) { // a container's first link needs no attach
-			return fmt.Sprintf("the processes are %q", roles)
+		if lines := r.strangers(); len(lines) > 0 {
+			return fmt.Sprintf("processes: %q", lines)
 		}
 		if mounts := strings.Count(r.ReadFile("/proc/self/mounts"), " "+r.mountPoint+" "); mounts != 1 {
 			return fmt.Sprintf("there are %d mounts on the mount point", mounts)
