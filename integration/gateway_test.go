@@ -96,6 +96,11 @@ func gatewayPort(e *harness.Env) int {
 func startGateway(e *harness.Env, openClaw string, port int) (stop func() harness.Result) {
 	cmd := exec.Command(openClaw, "gateway", "run") // with no deadline: the Env's sweep ends it
 	cmd.Env = e.Environ
+	e.T.Cleanup(func() {
+		if log, _ := os.ReadFile(e.Dir + "/openclaw.log"); e.T.Failed() {
+			e.T.Logf("the end of OpenClaw's log:\n%s", log[max(len(log)-8000, 0):])
+		}
+	})
 	wait := e.Start(cmd)
 	harness.Eventually(e.T, "the gateway is ready", func() bool {
 		response, err := http.Get(fmt.Sprintf("http://127.0.0.1:%d/readyz", port))
@@ -141,11 +146,13 @@ func TestPluginInTheRealGateway(t *testing.T) {
 	e.Set("plugins.allow", []string{"device-pair"}) // the install must add ours; and few plugins start sooner
 	e.Set("plugins.slots.memory", "none")
 
-	e.Must("plugin", "install")
+	if !t.Run("the install spares an older sandbox", func(t *testing.T) { installSparesAnOlderSandbox(e.For(t), openClaw) }) {
+		return
+	}
 	e.Must("mount", mounted)
 	stop := startGateway(e, openClaw, port)
 	turn := e.Start(e.Program(openClaw, "agent", "--session-id", "story", "--message", "go"))()
-	if log := stop(); !strings.Contains(turn.Stdout, fmt.Sprint("results checked: ", len(steps))) {
+	if log := stop(); !strings.Contains(turn.Stdout, fmt.Sprint("results checked: ", len(steps))) || strings.Contains(log.Stdout+log.Stderr, "not guarded") {
 		t.Fatalf("the turn: %+v\nthe gateway: %+v", turn, log)
 	}
 
@@ -173,6 +180,21 @@ func TestPluginInTheRealGateway(t *testing.T) {
 	if got := e.Sh("ls"); got != "seed.txt" {
 		t.Errorf("the next sandbox has %q", got)
 	}
+}
+
+// A sandbox that OpenClaw listed before the install has had no turn with the plugin.
+func installSparesAnOlderSandbox(e *harness.Env, openClaw string) {
+	e.SetSandbox("scope", "shared")
+	startNode(e, "openclaw-tools.js").must(nil, "turn", nil)
+	e.Sh("echo work > only-here")
+	e.SetSandbox("scope", "agent")
+	e.Must("plugin", "install")
+	e.Succeed(e.Program(openClaw, "sandbox", "recreate", "--all", "--force"))
+	left, _ := filepath.Glob(e.Server.WorkspaceRoot + "/openclaw-ssh-shared-*.set-aside-*")
+	if len(left) != 1 || e.ReadFile(left[0]+"/workspace/only-here") != "work\n" {
+		e.T.Fatalf("the only copy of the older work is not set aside: %q", left)
+	}
+	e.Check(os.RemoveAll(left[0]))
 }
 
 func TestPluginRetiresARuntimeWithoutLosingWork(t *testing.T) {

@@ -1,8 +1,10 @@
 package integration
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,16 +74,71 @@ func TestPluginUnderOpenClawsTools(t *testing.T) {
 			tools.says("attached to the "+message, "read", toolArgs{"path": name})
 		}
 	})
-	run("backend clawbridge", func(t *testing.T, e *harness.Env, tools *nodeScript) {
-		harness.Local(e)
-		e.SetSandbox("backend", "clawbridge")
-		tools.must(nil, "turn", nil)
-		tools.says("wrote", "write", toolArgs{"path": "local.txt", "content": "here"})
-		tools.says("here/workspace", "exec", toolArgs{"command": "cat local.txt; pwd", "yieldMs": 120000})
-		if got := e.Read("local.txt"); got != "here" {
-			t.Errorf("the host has %q", got)
+	run("attachments reach the shared scope's private workspace", pluginSharedAttachments)
+	for _, backend := range harness.Backends {
+		if backend.Name != "ssh" {
+			run("a turn on "+backend.Name, func(t *testing.T, e *harness.Env, tools *nodeScript) {
+				pluginOn(e, backend.Setup)
+				pluginDoesATurn(t, e, tools)
+			})
 		}
-	})
+	}
+}
+
+// pluginOn moves a running gateway to another backend.
+func pluginOn(e *harness.Env, setup harness.Setup) {
+	e.Set("plugins.entries.clawbridge.config", map[string]any{})
+	setup(e)
+	behindThePlugin(e)
+	if i := slices.IndexFunc(e.Environ, func(entry string) bool { return strings.HasPrefix(entry, "DOCKER_HOST=") }); i >= 0 {
+		useContext(e, strings.TrimPrefix(e.Environ[i], "DOCKER_HOST=")) // the gateway's environment is as it was
+	}
+	e.T.Cleanup(func() { e.Must("sandbox", "recreate", "--force") })
+}
+
+// behindThePlugin renames a backend that OpenClaw would serve itself, or does not know.
+func behindThePlugin(e *harness.Env) {
+	var config struct {
+		Agents struct {
+			Defaults struct{ Sandbox struct{ Backend string } }
+		}
+	}
+	e.Check(json.Unmarshal([]byte(e.ReadFile(e.State+"/openclaw.json")), &config))
+	if backend := config.Agents.Defaults.Sandbox.Backend; backend != "ssh" {
+		e.SetOwn("backend", backend)
+		e.SetSandbox("backend", "clawbridge")
+	}
+}
+
+func pluginDoesATurn(t *testing.T, e *harness.Env, tools *nodeScript) {
+	tools.must(nil, "turn", nil)
+	dir := filepath.Base(t.Name())
+	tools.says("wrote", "write", toolArgs{"path": dir + "/a", "content": "one\n"})
+	tools.says("replaced", "edit", pluginEdit(dir+"/a", "one", "two"))
+	tools.says(dir+"/b", "apply_patch", toolPatch("*** Update File: "+dir+"/a\n*** Move to: "+dir+"/b\n@@\n-two\n+three"))
+	tools.says("three\nconfigured", "exec", toolArgs{"command": "cat b; echo $FROM_CONFIG | tee c", "workdir": dir, "yieldMs": 120000})
+	tools.says(`"c"`, "ls", toolArgs{"path": dir})
+	tools.says("configured", "read", toolArgs{"path": dir + "/c"})
+	e.Must("run", "--", "test", "-f", dir+"/c") // the command line has the same sandbox
+	if strings.HasSuffix(dir, "plain") {
+		e.Must("pull")
+	}
+	if got := e.Read(dir+"/b") + e.Read(dir+"/c"); got != "three\nconfigured\n" {
+		t.Errorf("the host has %q", got)
+	}
+	pluginIsConfined(t, e, tools)
+}
+
+// OpenClaw stages them in the directory that holds every private workspace.
+func pluginSharedAttachments(_ *testing.T, e *harness.Env, tools *nodeScript) {
+	e.SetSandbox("ssh.workspaceRoot", e.Server.WorkspaceRoot+"/private")
+	defer e.SetSandbox("ssh.workspaceRoot", e.Server.WorkspaceRoot)
+	for _, access := range []string{"none", "ro"} {
+		name := "media/inbound/openclaw-staged-" + access + "/input-a.txt"
+		e.WriteFile(e.State+"/sandboxes/"+name, "attached under "+access)
+		tools.must(nil, "turn", toolArgs{"scope": "shared", "workspaceAccess": access})
+		tools.says("attached under "+access, "read", toolArgs{"path": name})
+	}
 }
 
 func pluginRoundTrips(t *testing.T, e *harness.Env, tools *nodeScript) {
@@ -109,8 +166,8 @@ func pluginAnswersAreFresh(_ *testing.T, e *harness.Env, tools *nodeScript) {
 }
 
 func pluginIsConfined(t *testing.T, e *harness.Env, tools *nodeScript) {
-	e.Sh("echo secret > ../outside; ln -s ../outside link")
-	for _, name := range []string{"../outside", "link", "/etc/passwd"} {
+	outside := e.Sh(`file=$(mktemp) && echo secret >"$file" && ln -s "$file" link && echo "$file"`)
+	for _, name := range []string{"../outside", "link", outside} {
 		tools.says("outside the workspace", "read", toolArgs{"path": name})
 		tools.says("outside the workspace", "write", toolArgs{"path": name, "content": "x"})
 	}
@@ -128,7 +185,7 @@ func pluginIsConfined(t *testing.T, e *harness.Env, tools *nodeScript) {
 		tools.says("turn", "read", toolArgs{"path": name})
 	}
 	tools.says("Its own", "read", toolArgs{"path": ".openclaw/sandbox-skills/skills/own/SKILL.md"})
-	e.Sh("rm link")
+	e.Sh("rm link " + outside)
 }
 
 func pluginBridgeMethods(t *testing.T, e *harness.Env, tools *nodeScript) {
@@ -178,7 +235,7 @@ func pluginExec(t *testing.T, e *harness.Env, tools *nodeScript) {
 	}
 	exec("configured given "+e.Sh("echo $HOME $PATH"), toolArgs{"command": "echo $FROM_CONFIG $X $HOME $PATH", "env": toolArgs{"X": "given"}})
 	exec("code 7", toolArgs{"command": "exit 7"})
-	exec("/workspace/fresh", toolArgs{"command": "pwd", "workdir": "fresh"})
+	exec(e.Sh("pwd")+"/fresh", toolArgs{"command": "pwd", "workdir": "fresh"})
 	exec("code 125", toolArgs{"command": "true", "workdir": "missing"}) // R4
 	// P6: no value in any process's arguments.
 	exec("found 0", toolArgs{"command": "echo found $(cat /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'hush[-]hush')", "env": toolArgs{"X": "hush-hush"}})

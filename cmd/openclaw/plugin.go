@@ -61,7 +61,7 @@ func (a *app) installPlugin(cmd *cobra.Command, host *plugin.Host) error {
 				"set agents.defaults.sandbox and %s with OpenClaw's `config set`", policy.OwnSettingsKey)
 		}
 	}
-	if err := host.Install(cmd.Context(), os.Args[0]); err != nil {
+	if err := host.Install(cmd.Context(), os.Args[0], a.Notice); err != nil {
 		return err
 	}
 	if a.json {
@@ -75,7 +75,7 @@ func (a *app) installPlugin(cmd *cobra.Command, host *plugin.Host) error {
 }
 
 func (a *app) uninstallPlugin(cmd *cobra.Command, host *plugin.Host) error {
-	wasInstalled, err := host.Uninstall(cmd.Context())
+	wasInstalled, err := host.Uninstall(cmd.Context(), a.Notice)
 	switch {
 	case err != nil:
 		return err

@@ -1,27 +1,40 @@
 package plugin
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"slices"
 
+	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/localfs"
 	"clawbridge/internal/daemon"
 	"clawbridge/policy"
+	"clawbridge/runner/tools"
 )
 
 // attachments matches the files of chat messages, which OpenClaw puts on the host before a turn.
 const attachments = "media/inbound/openclaw-staged-*/*"
 
-// sendAttachments brings new ones to a workspace that does not follow the host's by itself. A turn
-// can do without them, so a failure is only a notice, and the next turn tries again.
-func (b *bridge) sendAttachments(ctx context.Context, spec *policy.Spec) {
-	if spec.WorkspaceMode != policy.WorkspaceRemote {
+// sendAttachments brings new ones from where OpenClaw staged them, unless the sandbox follows that
+// directory by itself. A turn can do without them, so a failure is only a notice, and the next turn
+// tries again.
+func (b *bridge) sendAttachments(ctx context.Context, spec *policy.Spec, staging string) {
+	// For the shared scope that is the directory above all private workspaces, which no sandbox may see.
+	elsewhere := spec.Access != policy.AccessRW && staging == spec.SandboxRoot
+	remote := spec.WorkspaceMode == policy.WorkspaceRemote
+	if !elsewhere && !remote {
 		return
 	}
-	all, _ := fs.Glob(os.DirFS(spec.Source()), attachments) // the pattern is sound
-	stored, _ := b.attached.Load(spec.ScopeKey)
+	if !elsewhere {
+		staging = spec.Source()
+	}
+	all, _ := fs.Glob(os.DirFS(staging), attachments) // the pattern is sound
+	key := [2]string{spec.ScopeKey, string(spec.Runtime())}
+	stored, _ := b.attached.Load(key)
 	sent, _ := stored.([]string)
 	fresh := slices.DeleteFunc(slices.Clone(all), func(name string) bool {
 		_, known := slices.BinarySearch(sent, name)
@@ -30,12 +43,52 @@ func (b *bridge) sendAttachments(ctx context.Context, spec *policy.Spec) {
 	if len(fresh) == 0 {
 		return
 	}
-	if err := b.push(ctx, spec, fresh); err != nil {
+	var err error
+	if elsewhere {
+		err = copyMissing(ctx, staging, spec.Source(), fresh)
+	}
+	if err == nil && remote {
+		err = b.push(ctx, spec, fresh)
+	}
+	if err != nil {
 		b.caller.Notice("attachments did not reach the sandbox: " + err.Error())
 		return
 	}
 	slices.Sort(all)
-	b.attached.Store(spec.ScopeKey, all)
+	b.attached.Store(key, all)
+}
+
+// copyMissing follows no symlink, since the sandbox may have left some in its directory.
+func copyMissing(ctx context.Context, fromDir, toDir string, names []string) error {
+	if err := os.MkdirAll(toDir, 0o700); err != nil {
+		return err
+	}
+	from, err := localfs.Open(fromDir)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := localfs.Open(toDir)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	var failures error
+	for _, name := range names {
+		p := fsbridge.Path(name)
+		if _, err := to.Stat(ctx, p); err == nil {
+			continue
+		}
+		data, err := fsbridge.ReadFile(ctx, from, p, tools.MaxRawBytes)
+		if err == nil {
+			err = fsbridge.MkdirAll(ctx, to, p.Dir(), 0o755)
+		}
+		if err == nil {
+			err = fsbridge.ReplaceFile(ctx, to, p, bytes.NewReader(data), fsbridge.ReplaceOptions{Perm: 0o644})
+		}
+		failures = cmp.Or(failures, err)
+	}
+	return failures
 }
 
 func (b *bridge) push(ctx context.Context, spec *policy.Spec, names []string) error {

@@ -54,7 +54,7 @@ type bridge struct {
 	line    *daemon.Line
 
 	cancels  sync.Map // context.CancelFunc by request ID
-	attached sync.Map // by scope key, the sorted attachments that have been sent
+	attached sync.Map // by scope key and backend, the sorted attachments that have been sent
 	sending  sync.Mutex
 	replies  *json.Encoder
 }
@@ -112,7 +112,7 @@ func (b *bridge) serve(ctx context.Context, r request) (result reply, err error)
 		return result, err
 	}
 	if r.Op == "open" {
-		b.sendAttachments(ctx, spec)
+		b.sendAttachments(ctx, spec, r.Runtime.WorkspaceDir)
 	}
 	if r.Op == "open" || r.Op == "locate" {
 		result.Value, err = locate(spec, r.Runtime)

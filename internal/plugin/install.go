@@ -73,7 +73,7 @@ func (h *Host) Dir() string { return filepath.Join(policy.DataDir(h.stateDir), "
 
 // Install writes the plugin and has OpenClaw load it. It can be repeated. The plugin will start
 // the program by the name that this process was called by.
-func (h *Host) Install(ctx context.Context, calledAs string) error {
+func (h *Host) Install(ctx context.Context, calledAs string, notice func(string)) error {
 	program, err := lastingPath(calledAs)
 	if err != nil {
 		return err
@@ -91,9 +91,28 @@ func (h *Host) Install(ctx context.Context, calledAs string) error {
 	case isNew && errors.Is(err, errNotStarted): // once OpenClaw has run, its config may name the directory
 		return errors.Join(err, os.RemoveAll(h.Dir()))
 	case err == nil && entry["enabled"] == false: // which OpenClaw's install leaves as it is
-		return h.patchEntry(ctx, map[string]any{"enabled": true})
+		err = h.patchEntry(ctx, map[string]any{"enabled": true})
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if err := h.listSSHUnder(ctx, ID); err != nil {
+		notice("until the gateway has restarted, OpenClaw's `sandbox recreate` deletes an SSH sandbox whatever it holds: " + err.Error())
+	}
+	return nil
+}
+
+// listSSHUnder gives the SSH sandboxes in OpenClaw's registry to a backend; js/adopt.js says why.
+func (h *Host) listSSHUnder(ctx context.Context, backend string) error {
+	script, err := exec.LookPath(h.command)
+	if err != nil {
+		return err
+	}
+	output, err := h.program(ctx, "node", filepath.Join(h.Dir(), "adopt.js"), script, backend).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("reaching OpenClaw's list of sandboxes: %w: %s", err, lastWords(output))
+	}
+	return nil
 }
 
 // lastingPath prefers a link on PATH to the file behind it, which an upgrade may move.
@@ -137,7 +156,7 @@ func (h *Host) writeFiles(ctx context.Context, program string) error {
 }
 
 // Uninstall has OpenClaw forget the plugin, and deletes it. Our own settings stay in the config.
-func (h *Host) Uninstall(ctx context.Context) (wasInstalled bool, err error) {
+func (h *Host) Uninstall(ctx context.Context, notice func(string)) (wasInstalled bool, err error) {
 	if _, err := os.Stat(h.Dir()); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
@@ -156,6 +175,9 @@ func (h *Host) Uninstall(ctx context.Context) (wasInstalled bool, err error) {
 	if err := h.patchEntry(ctx, kept); err != nil {
 		return true, fault.WithFix(err, "if you had %s, copy it back from the .bak file beside the config", policy.OwnSettingsKey)
 	}
+	if err := h.listSSHUnder(ctx, string(policy.BackendSSH)); err != nil {
+		notice("OpenClaw can remove an SSH sandbox only after its next turn: " + err.Error())
+	}
 	return true, os.RemoveAll(h.Dir())
 }
 
@@ -172,11 +194,8 @@ const errNotStarted fault.Code = "not_started"
 
 // run runs one of OpenClaw's own commands. Nothing else changes the user's config.
 func (h *Host) run(ctx context.Context, input []byte, args ...string) error {
-	cmd := exec.CommandContext(ctx, h.command, args...)
-	cmd.Stdin, cmd.Env = bytes.NewReader(input), slices.Clone(h.options.Environ)
-	if h.options.Config != "" {
-		cmd.Env = append(cmd.Env, "OPENCLAW_CONFIG_PATH="+h.options.Config)
-	}
+	cmd := h.program(ctx, h.command, args...)
+	cmd.Stdin = bytes.NewReader(input)
 	output, err := cmd.CombinedOutput()
 	switch {
 	case err == nil:
@@ -184,6 +203,17 @@ func (h *Host) run(ctx context.Context, input []byte, args ...string) error {
 	case cmd.ProcessState == nil:
 		return fault.WithFix(errNotStarted.Errorf("starting OpenClaw: %w", err), "name its command with --openclaw")
 	}
-	return fault.WithFix(fmt.Errorf("OpenClaw's `%s %s` failed: %s", args[0], args[1], bytes.TrimSpace(output[max(len(output)-1000, 0):])),
+	return fault.WithFix(fmt.Errorf("OpenClaw's `%s %s` failed: %s", args[0], args[1], lastWords(output)),
 		"`%s doctor` checks OpenClaw and its config", h.command)
 }
+
+func (h *Host) program(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Env = slices.Clone(h.options.Environ)
+	if h.options.Config != "" {
+		cmd.Env = append(cmd.Env, "OPENCLAW_CONFIG_PATH="+h.options.Config)
+	}
+	return cmd
+}
+
+func lastWords(output []byte) []byte { return bytes.TrimSpace(output[max(len(output)-1000, 0):]) }

@@ -4,6 +4,7 @@
 import { execFile } from "node:child_process";
 import { posix } from "node:path";
 import { registerSandboxBackend } from "openclaw/plugin-sdk/sandbox";
+import { listSSHUnder } from "./adopt.js";
 import { ask, askNow, installed } from "./relay.js";
 
 /**
@@ -101,6 +102,8 @@ export default {
     const warn = (notice) => api.logger.warn(`clawbridge: ${notice}`);
     /** @type {(op: string, entry: Entry) => Promise<any>} */
     const manage = (op, entry) => ask({ op, entry, runtime: { installed, scopeKey: entry.sessionKey } }, warn);
+    // The gateway that ran until now may have made some since the install.
+    if (api.registrationMode === "full") listSSHUnder(process.argv[1], "clawbridge").catch((error) => warn(`older SSH sandboxes are not guarded: ${error}`));
     for (const backend of ["ssh", "clawbridge"]) {
       registerSandboxBackend(backend, {
         factory: (params) => openHandle(params, warn),

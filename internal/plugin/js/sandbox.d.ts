@@ -1,6 +1,7 @@
 // What the plugin and its tests use of OpenClaw 2026.9, which ships no types for this module.
 declare module "openclaw/plugin-sdk/sandbox" {
   export interface PluginApi {
+    registrationMode?: "full" | "discovery";
     logger: { warn(message: string): void };
   }
 
