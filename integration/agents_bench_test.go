@@ -28,21 +28,30 @@ func pluginWorkload(tools *nodeScript) []harness.Contender {
 	}
 }
 
-// BenchmarkPlugin times OpenClaw's own tool objects. Its built-in backend takes seconds a call, so
-// that is timed once.
+func timeOpenClawsTools(b *testing.B, name string, runs int, tools *nodeScript) {
+	for _, c := range pluginWorkload(tools) {
+		harness.Compare(b, c.Name, runs, harness.Contender{Name: name, Work: c.Work})
+	}
+}
+
+// BenchmarkPlugin times OpenClaw's own tool objects. What they take with no sandbox is the part that
+// no backend can remove.
 func BenchmarkPlugin(b *testing.B) {
+	b.Run("none", func(b *testing.B) {
+		tools := startNode(harness.New(b, harness.Host, withNode), "openclaw-tools.js")
+		tools.must(nil, "turn", nil)
+		timeOpenClawsTools(b, "OpenClaw with no sandbox", 21, tools)
+	})
+	harness.EachSetting(b, func(b *testing.B, e *harness.Env) {
+		timeOpenClawsTools(b, "the plugin", 21, pluginTools(e, harness.Binary))
+	}, withNode, behindThePlugin)
+}
+
+// OpenClaw's built-in backend takes seconds a call, so it is timed once.
+func BenchmarkOpenClawsSSH(b *testing.B) {
 	harness.EachLink(b, func(b *testing.B, e *harness.Env) {
-		b.Run("clawbridge", func(b *testing.B) {
-			for _, c := range pluginWorkload(pluginTools(e.For(b), harness.Binary)) {
-				harness.Compare(b, c.Name, 31, harness.Contender{Name: "the plugin", Work: c.Work})
-			}
-		})
-		b.Run("builtin", func(b *testing.B) {
-			tools := startNode(e.For(b), "openclaw-tools.js")
-			tools.must(nil, "turn", toolArgs{"scope": "session"})
-			for _, c := range pluginWorkload(tools) {
-				harness.Compare(b, c.Name, 1, harness.Contender{Name: "OpenClaw's ssh backend", Work: c.Work})
-			}
-		})
+		tools := startNode(e, "openclaw-tools.js")
+		tools.must(nil, "turn", nil)
+		timeOpenClawsTools(b, "OpenClaw's ssh backend", 1, tools)
 	}, withNode)
 }
