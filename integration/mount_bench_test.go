@@ -29,14 +29,17 @@ type mountBench struct {
 	mounters []mounter
 }
 
-func newMountBench(b *testing.B, e *harness.Env) *mountBench {
-	m := &mountBench{Env: e, b: b, remote: e.Sh("pwd")}
-	ours, config := newMountPoint(e, "openclaw"), e.PeerConfig(false)
-	m.mounters = append(m.mounters, mounter{ours, "openclaw", func() {
+func ourMounter(e *harness.Env) mounter {
+	at := newMountPoint(e, "openclaw")
+	return mounter{at, "openclaw", func() {
 		e.Must("daemon", "stop")
 		e.Check(os.RemoveAll(e.State + "/clawbridge/mount-cache"))
-		e.Must("mount", ours.dir)
-	}, func() { e.Check(mountSync(ours.dir)) }})
+		e.Must("mount", at.dir)
+	}, func() { e.Check(mountSync(at.dir)) }}
+}
+
+func newMountBench(b *testing.B, e *harness.Env) *mountBench {
+	m, config := &mountBench{Env: e, b: b, remote: e.Sh("pwd"), mounters: []mounter{ourMounter(e)}}, e.PeerConfig(false)
 	peer := func(name string, settle func(), args ...string) {
 		at := mountPoint{e, filepath.Join(e.Dir, name)}
 		unmount := func() { _ = exec.Command("fusermount3", "-uz", at.dir).Run() } // it may not be mounted
@@ -131,16 +134,8 @@ func BenchmarkMountChange(b *testing.B) {
 		m.compare("untar src/text until all is remote", "rm -rf text", "tar --no-same-owner -xf "+m.Dir+"/text.tar", true)
 		m.compare("rm -r of src/encoding", "rm -rf doomed; cp -r src/encoding doomed", "rm -r doomed", true)
 
-		ours := m.mounters[0]
 		m.Sh("echo 0 >f")
-		version := 0
-		harness.Compare(m.b, "a remote change shows", 21, harness.Contender{Name: ours.name, Before: func() { ours.inside("cat f") }, Work: func() {
-			version++
-			m.WriteFile(m.remote+"/f", fmt.Sprint(version))
-			for m.ReadFile(ours.dir+"/f") != fmt.Sprint(version) {
-				time.Sleep(200 * time.Microsecond)
-			}
-		}})
+		m.remoteChange("a remote change shows", "f")
 	})
 }
 

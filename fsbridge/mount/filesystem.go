@@ -36,13 +36,7 @@ func (f *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 }
 
 func (f *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	// Every file is shown as the user's, so that is the only owner that it can be given.
-	if uid, ok := in.GetUID(); ok && uid != f.owner.Uid {
-		return fuse.EPERM
-	}
-	if gid, ok := in.GetGID(); ok && gid != f.owner.Gid {
-		return fuse.EPERM
-	}
+	// Every file is shown as the user's, so a new owner is ignored. Refusing it would fail tar and rsync.
 	e, err := f.view.SetAttr(callerOf(cancel, &in.InHeader), in.NodeId, attrOf(in))
 	return f.answerAttr(out, e, err)
 }
@@ -148,8 +142,14 @@ func (f *fileSystem) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status
 func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.view.Release(in.Fh) }
 
 func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	handle, err := f.view.OpenDir(in.NodeId)
-	*out = fuse.OpenOut{Fh: handle}
+	opened, err := f.view.OpenDir(in.NodeId)
+	*out = fuse.OpenOut{Fh: opened.Handle}
+	if !opened.Direct {
+		out.OpenFlags |= fuse.FOPEN_CACHE_DIR
+	}
+	if !opened.Stale {
+		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+	}
 	return statusOf(err)
 }
 

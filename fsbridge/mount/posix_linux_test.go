@@ -357,3 +357,23 @@ func TestOddNames(t *testing.T) {
 	r.fails(os.WriteFile(r.in(strings.Repeat("n", 256)), nil, 0o644), syscall.ENAMETOOLONG)
 	r.equal(r.sh("ls -b; cat ./*"), r.run("ls -b; cat ./*"))
 }
+
+func TestAListingThatTheKernelKeepsFollowsChanges(t *testing.T) {
+	eachGuest(t, func(r *rig) {
+		for _, change := range []string{"touch d/b", "rm d/a", "mv d/b d/c"} {
+			r.sh("ls d; ls d; ls d")
+			want := r.run(change + "; ls d")
+			r.equal(r.sh("ls d"), want)
+		}
+		r.sh("ls d; ls d")
+		dir := r.open("d", os.O_RDONLY)
+		for _, want := range []string{"[c]", "[c e]"} {
+			_, err := dir.Seek(0, io.SeekStart)
+			r.check(err)
+			names, err := dir.Readdirnames(0)
+			r.check(err)
+			r.equal(fmt.Sprint(names), want)
+			r.run("touch d/e")
+		}
+	}, inSandbox("mkdir d; touch d/a"))
+}

@@ -24,6 +24,10 @@ func TestPrograms(t *testing.T) {
 		"fio": {
 			`for engine in psync mmap; do fio --name=$engine --ioengine=$engine --rw=randwrite --bsrange=4k-96k --size=8m --verify=crc32c --verify_fatal=1 --verify_state_save=0; done`,
 			"cksum psync* mmap*"},
+		"rsync": {
+			`mkdir -p $OUTSIDE/t/locked; (cd $OUTSIDE/t; seq 9 >locked/f; ln locked/f twin; ln -s twin link; truncate -s 1M sparse; chmod -R a-w locked; chown -hR 12:34 . 2>/dev/null || true)
+			cp -a $OUTSIDE/t cp; rsync -aHS $OUTSIDE/t/ rsync; rsync -a --inplace -I cp/ rsync; mkdir tar; tar -C $OUTSIDE/t -c . | tar -C tar -xp; chmod -R u+w . $OUTSIDE/t`,
+			"find cp rsync tar -type f -printf '%p %m %n %s %Ts\\n' | sort; cat */link"},
 		"flock": {
 			`touch lock; flock lock sh -c '! flock -n lock true'; flock -n lock true`,
 			"ls"},

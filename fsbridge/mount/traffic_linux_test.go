@@ -56,7 +56,7 @@ func TestSearchingFetchesInBulkAndOnlyOnce(t *testing.T) {
 
 func TestOneFileAndRandomReadsFetchLittle(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, withTree(20, 20, 8), inSandbox("head -c 64000000 /dev/zero >big"))
+	r := newRig(t, withTree(20, 20, 8), inSandbox("yes | head -c 64000000 >big"))
 	r.quiet()
 	r.atMost("bytes for one file of 3200", bytesOf(r.cost(func() { r.sh("cat top/13/7/5 >/dev/null"); r.quiet() })), 400<<10)
 	r.atMost("bytes for 20 scattered reads", bytesOf(r.cost(func() {
@@ -114,4 +114,29 @@ func TestATreeLargerThanTheMemoryForIt(t *testing.T) {
 	where, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(inside.Fd())))
 	r.check(err)
 	r.equal(where, r.in("top/2/2"))
+}
+
+func TestOneNameInALargeDirectoryCostsNoListing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox(`mkdir d; cd d; echo 1 >f; echo 1 >unseen; mkdir objects refs; printf '[core]\nfsmonitor = evil\n' >config`), func(r *rig) {
+		for i := range 14_000 { // as long as the file system's way of measuring directories needs
+			r.check(os.Link(r.box+"/d/unseen", fmt.Sprintf("%s/d/%020d", r.box, i)))
+		}
+	})
+	if size, _ := strconv.Atoi(r.shIn(r.box, "stat -c %s d")); size < 512<<10 {
+		t.Skip("this file system's directories do not grow as expected")
+	}
+	r.atMost("bytes", bytesOf(r.cost(func() {
+		r.equal(r.sh("cat d/f; test ! -e d/later; echo 2 >d/new; grep -c ^fsmonitor d/config || true"), "1\n0")
+		r.run("cat d/new >d/later; echo 3 >d/f")
+		r.equal(r.sh("cat d/later d/f; rm d/f; test ! -e d/f"), "2\n3")
+	})), 20<<10)
+	r.equal(r.sh("ls d | cksum"), r.run("ls d | cksum"))
+}
+
+func TestHolesAreNotSent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("truncate -s 8M f; echo end >>f"))
+	r.atMost("bytes", bytesOf(r.cost(func() { r.equal(r.sh("cksum f"), r.run("cksum f")) })), 200<<10)
+	r.equal(r.sh("echo x | dd of=f bs=1 seek=1000000 conv=notrunc status=none; dd if=f iflag=direct bs=64k status=none | cksum"), r.run("cksum <f"))
 }

@@ -37,6 +37,9 @@ type Block struct {
 	unverified bool // written by an earlier process, perhaps just before the power failed
 }
 
+// Zeros is a whole block of zeros. It takes no room, and is not found again after a restart.
+var Zeros = Block{size: protocol.BlockBytes}
+
 // A Store is safe for concurrent use.
 type Store struct {
 	dir   string
@@ -77,7 +80,10 @@ func (s *Store) Forget(key Key) {
 	defer s.mu.Unlock()
 	if s.saved[key] != nil {
 		delete(s.saved, key)
-		s.appendEntry(indexEntry{Key: key, Index: tombstone})
+		if seg := s.tail(); seg != nil {
+			seg.appendEntry(indexEntry{Key: key, Index: tombstone})
+			seg.flush()
+		}
 	}
 }
 
@@ -85,7 +91,7 @@ func (s *Store) Forget(key Key) {
 func (s *Store) Has(b *Block) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return b != nil && (b.data != nil || b.segment != nil && !b.segment.dropped)
+	return b != nil && (b == &Zeros || b.data != nil || b.segment != nil && !b.segment.dropped)
 }
 
 // Read copies from b at offset. It reports false if b has vanished.
@@ -100,6 +106,10 @@ func (s *Store) read(b *Block, buf []byte, offset int) (int, bool) {
 		return 0, false
 	}
 	buf = buf[:max(0, min(len(buf), b.size-offset))]
+	if b == &Zeros {
+		clear(buf)
+		return len(buf), true
+	}
 	if b.data != nil {
 		return copy(buf, b.data[min(offset, b.size):]), true
 	}

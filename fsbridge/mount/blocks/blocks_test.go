@@ -93,3 +93,19 @@ func TestAnUnknownFormatIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestRestartsLeaveNoMoreFiles(t *testing.T) {
+	dir := t.TempDir()
+	for inode := range uint64(5) {
+		s := open(t, dir)
+		s.Save(Key{Inode: 1 + inode}, 0, []byte{'a' + byte(inode)})
+		s.Close()
+	}
+	s, all := open(t, dir), ""
+	for inode := range uint64(5) {
+		all += content(s, s.Saved(Key{Inode: 1 + inode})[0])
+	}
+	if files, _ := os.ReadDir(dir); len(files) != 2 || all != "abcde" {
+		t.Errorf("%d files, which hold %q", len(files), all)
+	}
+}

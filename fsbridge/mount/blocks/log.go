@@ -22,6 +22,8 @@ const (
 	segmentCount = 32
 	// minCharge is what a small block counts for, which bounds the index in memory.
 	minCharge = 8 << 10
+	// entryBatchBytes is how much of an index is written at once.
+	entryBatchBytes = 4 << 10
 	// tombstone, as an entry's index, cancels the earlier entries of its key.
 	tombstone = -1
 )
@@ -33,7 +35,8 @@ type segment struct {
 	size        int64
 	charged     int64
 	keys        []Key
-	sealed      bool // nothing more is appended
+	entries     []byte // not yet written to index; a killed daemon loses only copies
+	sealed      bool   // nothing more is appended
 	dropped     bool
 }
 
@@ -93,7 +96,6 @@ func (s *Store) load(number int) error {
 	if err := errors.Join(statErr, err); err != nil {
 		return err
 	}
-	seg.sealed = true
 	header := string(index[:min(len(index), len(indexHeader))])
 	// A power failure can leave a new file short, or full of zeros.
 	if !strings.HasPrefix(indexHeader, strings.TrimRight(header, "\x00")) {
@@ -112,6 +114,8 @@ func (s *Store) load(number int) error {
 			seg.charged += max(int64(entry.Size), minCharge)
 		}
 	}
+	// It is continued, or each restart would leave one more pair of files open.
+	seg.size, seg.sealed = info.Size(), header != indexHeader || len(index) > 0
 	seg.charged = max(seg.charged, info.Size(), s.limit/segmentCount/8)
 	return nil
 }
@@ -134,6 +138,7 @@ func (s *Store) tail() *segment {
 		if last.sealed && last.charged == 0 {
 			return nil
 		}
+		last.flush()
 		number = last.number + 1
 	}
 	total := s.limit / segmentCount
@@ -184,18 +189,23 @@ func (s *Store) appendToLog(key Key, b *Block, data []byte) bool {
 	seg.charged += max(int64(len(data)), minCharge)
 	if key != (Key{}) {
 		s.file(key, b)
-		s.appendEntry(indexEntry{key, b.index, b.offset, uint32(b.size), protocol.Checksum(data)})
+		seg.appendEntry(indexEntry{key, b.index, b.offset, uint32(b.size), protocol.Checksum(data)})
 	}
 	return true
 }
 
-func (s *Store) appendEntry(entry indexEntry) {
-	seg := s.tail()
-	if seg == nil {
-		return
+func (seg *segment) appendEntry(entry indexEntry) {
+	if seg.entries, _ = binary.Append(seg.entries, binary.BigEndian, &entry); len(seg.entries) >= entryBatchBytes { // its size is fixed
+		seg.flush()
 	}
-	// After a short write, later entries would be read out of step.
-	seg.sealed = binary.Write(seg.index, binary.BigEndian, &entry) != nil
+}
+
+func (seg *segment) flush() {
+	if len(seg.entries) > 0 {
+		// After a short write, later entries would be read out of step.
+		_, err := seg.index.Write(seg.entries)
+		seg.entries, seg.sealed = nil, err != nil
+	}
 }
 
 // Close leaves the saved blocks for the next Open.
@@ -204,6 +214,7 @@ func (s *Store) Close() error {
 	defer s.mu.Unlock()
 	var err error
 	for _, seg := range s.segments {
+		seg.flush()
 		seg.dropped = true
 		err = errors.Join(err, seg.data.Close(), seg.index.Close())
 	}

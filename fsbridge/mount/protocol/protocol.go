@@ -19,7 +19,8 @@ const (
 	Feed = wire.StreamMethod[FeedRequest]("mount.feed")
 	// List answers on the feed, and returns the number of the last report that it caused.
 	List = wire.Method[ListRequest, uint64]("mount.list")
-	// Read takes slices of [ReadRequest], and answers each request in order with a [ReadReply].
+	// Read takes slices of [ReadRequest], and answers them in order with slices of [ReadReply], each
+	// slice followed by its data.
 	Read = wire.StreamMethod[string]("mount.read")
 	// Turn is a call under the ordering rule that does nothing.
 	Turn = wire.Method[[]order.Mark, []order.Mark]("mount.turn")
@@ -33,6 +34,8 @@ const (
 	BlockBytes = 64 << 10
 	// MaxReadBytes bounds one [ReadRequest].
 	MaxReadBytes = 4 * BlockBytes
+	// MaxReplies bounds a slice of [ReadReply].
+	MaxReplies = 64
 	// MaxDirEntries is the largest directory that a mount lists.
 	MaxDirEntries = 500_000
 )
@@ -87,6 +90,8 @@ type ListRequest struct {
 	Feed  string
 	After uint64 // the op that gives the paths their meaning
 	Dirs  []fsbridge.Path
+	// Only, if not empty, are the names in Dirs that are wanted. Changes are reported for all.
+	Only []string
 	// Budget is roughly how many more entries to send unasked: from below Dirs, then from Hints.
 	Budget int
 	Hints  []Hint
@@ -108,6 +113,7 @@ type Listing struct {
 	Err     *wire.Error
 	Info    fsbridge.Info
 	Entries []fsbridge.Entry
+	Only    []string // as in the request
 	More    bool
 	Watched bool // changes to its entries will be reported
 }
@@ -123,7 +129,7 @@ type ReadRequest struct {
 	Size   int
 }
 
-// A ReadReply is followed by Size raw bytes.
+// A ReadReply describes Size bytes of a file.
 type ReadReply struct {
 	_    struct{} `cbor:",toarray"`
 	Err  *wire.Error
@@ -132,4 +138,5 @@ type ReadReply struct {
 	// Settled means that any change to these bytes will show in the file's times.
 	Settled bool
 	Size    int
+	Zeros   bool // they are whole blocks of zeros, and not sent
 }

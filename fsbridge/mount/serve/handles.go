@@ -140,3 +140,11 @@ func (s *session) openDespiteMode(ctx context.Context, p fsbridge.Path, flags fs
 	}
 	return file, err
 }
+
+// statOf describes the file that op is about.
+func (s *session) statOf(ctx context.Context, op *protocol.Op) (fsbridge.Info, error) {
+	if held := s.handles.find(op.Handle, 0, 0); held != nil {
+		return held.Stat(ctx)
+	}
+	return s.tree.Stat(ctx, op.Path)
+}

@@ -85,11 +85,12 @@ func (l *looseFiles) note(dir fsbridge.Path, name string, info *fsbridge.Info, f
 }
 
 func (l *looseFiles) noteListing(listing *protocol.Listing) {
-	delete(l.polled, listing.Dir)
-	if delete(l.fresh, listing.Dir); listing.Watched {
-		for i := range listing.Entries {
-			l.note(listing.Dir, listing.Entries[i].Name, &listing.Entries[i].Info, true)
-		}
+	if len(listing.Only) == 0 {
+		delete(l.polled, listing.Dir)
+		delete(l.fresh, listing.Dir)
+	}
+	for i := 0; listing.Watched && i < len(listing.Entries); i++ {
+		l.note(listing.Dir, listing.Entries[i].Name, &listing.Entries[i].Info, true)
 	}
 }
 
@@ -101,11 +102,14 @@ func (l *looseFiles) endRound() {
 }
 
 func (s *session) watchLinked(ctx context.Context) {
-	for {
+	for tick := 1; ; tick++ {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(linkedTime):
+		}
+		if tick%8 != 0 && time.Since(time.Unix(0, s.lastRead.Load())) < linkedTime/4 {
+			continue // somebody is waiting for the processor
 		}
 		if s.reportLinked(ctx, pollsPerTick) != nil {
 			return
@@ -222,7 +226,7 @@ func (s *session) ownWrites(ctx context.Context, op *protocol.Op) (count int) {
 	if count == 0 || s.watcher == nil || !s.listed.has(op.Path.Dir()) {
 		return count
 	}
-	info, err := s.tree.Stat(ctx, op.Path)
+	info, err := s.statOf(ctx, op)
 	if err != nil || !info.Mode.IsRegular() || max(info.Size, op.Offset+int64(len(op.Data))) <= protocol.BlockBytes {
 		return count
 	}

@@ -24,6 +24,9 @@ func (s *session) list(ctx context.Context, request protocol.ListRequest) (last 
 	if err := s.Reach(ctx, request.After); err != nil {
 		return 0, err
 	}
+	if len(request.Only) > 0 {
+		return s.probe(ctx, request)
+	}
 	if s.watcher == nil {
 		return s.crawl(ctx, request)
 	}
@@ -74,6 +77,40 @@ func (s *session) list(ctx context.Context, request protocol.ListRequest) (last 
 	return last, nil
 }
 
+// probe is list for single names.
+func (s *session) probe(ctx context.Context, request protocol.ListRequest) (last uint64, err error) {
+	ctx = context.WithoutCancel(ctx)
+	err = s.step(func() error {
+		if err := s.reportChanges(ctx, newChangeSet()); err != nil {
+			return err
+		}
+		var listings []protocol.Listing
+		for _, dir := range request.Dirs {
+			listing := s.listWith(ctx, dir, func() ([]fsbridge.Entry, error) { return s.statEach(ctx, dir, request.Only) })
+			listing.Only = request.Only
+			listings = append(listings, listing)
+		}
+		defer func() { last = s.reports }()
+		return s.publish(ctx, listings, nil)
+	})
+	return last, err
+}
+
+func (s *session) statEach(ctx context.Context, dir fsbridge.Path, names []string) (entries []fsbridge.Entry, _ error) {
+	for _, name := range names {
+		p, err := dir.Child(name)
+		if err != nil {
+			return nil, err
+		}
+		if info, err := s.tree.Stat(ctx, p); err == nil {
+			entries = append(entries, fsbridge.Entry{Name: name, Info: info})
+		} else if !fsbridge.IsAbsent(err) {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
 // guessEntries estimates a directory from its size. One block says little; beyond it, common file
 // systems spend some 32 bytes on an entry.
 func guessEntries(size int64) int {
@@ -122,13 +159,17 @@ func (s *session) publish(ctx context.Context, listings []protocol.Listing, drop
 }
 
 func (s *session) listDir(ctx context.Context, dir fsbridge.Path) protocol.Listing {
+	return s.listWith(ctx, dir, func() ([]fsbridge.Entry, error) { return s.tree.List(ctx, dir) })
+}
+
+func (s *session) listWith(ctx context.Context, dir fsbridge.Path, entries func() ([]fsbridge.Entry, error)) protocol.Listing {
 	listing := protocol.Listing{Dir: dir, Watched: s.watcher != nil && s.watcher.Add(dir) == nil}
 	var errs [2]error
 	s.each(2, func(i int) {
 		if i == 0 {
 			listing.Info, errs[i] = s.tree.Stat(ctx, dir)
 		} else {
-			listing.Entries, errs[i] = s.tree.List(ctx, dir)
+			listing.Entries, errs[i] = entries()
 		}
 	})
 	if len(listing.Entries) > protocol.MaxDirEntries {

@@ -1,9 +1,11 @@
 package serve
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -13,22 +15,45 @@ import (
 	"clawbridge/internal/wire"
 )
 
-var buffers = sync.Pool{New: func() any { return new([protocol.MaxReadBytes]byte) }}
+// A buffer has room for one more answer as long as it is not worth sending.
+type buffer [2 * protocol.MaxReadBytes]byte
 
-type readResult struct {
-	reply  protocol.ReadReply
-	buffer *[protocol.MaxReadBytes]byte
+var (
+	buffers = sync.Pool{New: func() any { return new(buffer) }}
+	zeros   [protocol.MaxReadBytes]byte
+)
+
+// answers are the replies to some requests, and their data.
+type answers struct {
+	replies []protocol.ReadReply
+	buffer  *buffer
+	used    int
 }
 
-// read answers requests in order. Where reading is slow, it works on many at once.
 func (s *session) read(ctx context.Context, stream *wire.Stream) error {
-	ahead := inFlight
-	if s.watcher != nil {
-		ahead = 2
+	if s.watcher == nil {
+		return s.readSideBySide(ctx, stream)
 	}
+	for {
+		var requests []protocol.ReadRequest
+		if stream.Recv(&requests) != nil {
+			return nil
+		}
+		for len(requests) > 0 {
+			some := s.answer(ctx, requests)
+			if err := some.send(stream); err != nil {
+				return err
+			}
+			requests = requests[len(some.replies):]
+		}
+	}
+}
+
+// readSideBySide is read where each call costs round trips.
+func (s *session) readSideBySide(ctx context.Context, stream *wire.Stream) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan chan readResult, ahead)
+	results := make(chan chan answers, inFlight)
 	go func() {
 		defer close(results)
 		for {
@@ -36,11 +61,11 @@ func (s *session) read(ctx context.Context, stream *wire.Stream) error {
 			if stream.Recv(&requests) != nil {
 				return
 			}
-			for _, request := range requests {
-				result := make(chan readResult, 1)
+			for request := range slices.Chunk(requests, 1) {
+				result := make(chan answers, 1)
 				select {
 				case results <- result:
-					go func() { result <- s.readOne(ctx, request) }()
+					go func() { result <- s.answer(ctx, request) }()
 				case <-ctx.Done():
 					return
 				}
@@ -48,29 +73,42 @@ func (s *session) read(ctx context.Context, stream *wire.Stream) error {
 		}
 	}()
 	for next := range results {
-		result := <-next
-		err := stream.Send(result.reply)
-		if err == nil {
-			_, err = stream.Write(result.buffer[:result.reply.Size])
-		}
-		buffers.Put(result.buffer)
-		if err != nil {
+		if err := (<-next).send(stream); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *session) readOne(ctx context.Context, request protocol.ReadRequest) readResult {
-	buffer := buffers.Get().(*[protocol.MaxReadBytes]byte)
-	reply, err := s.readInto(ctx, request, buffer[:max(0, min(request.Size, len(buffer)))])
-	if err != nil {
-		reply = protocol.ReadReply{Err: wire.ErrorOf(err)}
+// answer answers the first requests. Small files share a message, which costs more than they do.
+func (s *session) answer(ctx context.Context, requests []protocol.ReadRequest) answers {
+	a := answers{buffer: buffers.Get().(*buffer)}
+	for _, request := range requests {
+		data := a.buffer[a.used:][:max(0, min(request.Size, protocol.MaxReadBytes))]
+		reply, err := s.readInto(ctx, request, data)
+		if err != nil {
+			reply = protocol.ReadReply{Err: wire.ErrorOf(err)}
+		}
+		if reply.Zeros = reply.Size%protocol.BlockBytes == 0 && bytes.Equal(data[:reply.Size], zeros[:reply.Size]); !reply.Zeros {
+			a.used += reply.Size
+		}
+		if a.replies = append(a.replies, reply); a.used >= protocol.MaxReadBytes || reply.Size == protocol.MaxReadBytes || len(a.replies) == protocol.MaxReplies {
+			break
+		}
 	}
-	return readResult{reply, buffer}
+	return a
 }
 
-func (s *session) readInto(ctx context.Context, request protocol.ReadRequest, buffer []byte) (reply protocol.ReadReply, err error) {
+func (a answers) send(stream *wire.Stream) error {
+	defer buffers.Put(a.buffer)
+	if err := stream.Send(a.replies); err != nil {
+		return err
+	}
+	_, err := stream.Write(a.buffer[:a.used])
+	return err
+}
+
+func (s *session) readInto(ctx context.Context, request protocol.ReadRequest, data []byte) (reply protocol.ReadReply, err error) {
 	if err := s.Reach(ctx, request.After); err != nil {
 		return reply, err
 	}
@@ -93,7 +131,8 @@ func (s *session) readInto(ctx context.Context, request protocol.ReadRequest, bu
 		}()
 	}
 	start := time.Now()
-	if reply.Size, err = file.ReadAt(ctx, buffer, request.Offset); err != nil && !errors.Is(err, io.EOF) {
+	s.lastRead.Store(start.UnixNano())
+	if reply.Size, err = file.ReadAt(ctx, data, request.Offset); err != nil && !errors.Is(err, io.EOF) {
 		return reply, err
 	}
 	reply.Info, err = file.Stat(ctx)

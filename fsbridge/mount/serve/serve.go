@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -108,13 +109,14 @@ func (srv *server) claim(s *session) (release func()) {
 
 // A session serves one feed.
 type session struct {
-	request protocol.FeedRequest
-	trees   fsbridge.Trees
-	tree    fsbridge.FS
-	stream  *wire.Stream
-	handles handles
-	applied progress
-	ended   chan struct{}
+	request  protocol.FeedRequest
+	trees    fsbridge.Trees
+	tree     fsbridge.FS
+	stream   *wire.Stream
+	handles  handles
+	applied  progress
+	lastRead atomic.Int64
+	ended    chan struct{}
 
 	mu       sync.Mutex // held for a step
 	closed   bool

@@ -76,7 +76,7 @@ func (v *View) dropContent(n *node) {
 	f.content = content{version: f.version + 1, turn: v.turn}
 }
 
-func (f *file) setBlock(index int64, b *blocks.Block) {
+func (v *View) setBlock(f *file, index int64, b *blocks.Block) {
 	if delete(f.fetches, index); b == nil {
 		delete(f.blocks, index)
 		return
@@ -85,6 +85,7 @@ func (f *file) setBlock(index int64, b *blocks.Block) {
 		f.blocks = map[int64]*blocks.Block{}
 	}
 	f.blocks[index] = b
+	v.newBlocks++
 }
 
 func blockCount(size int64) int64 { return size/blockBytes + min(size%blockBytes, 1) }
@@ -109,7 +110,7 @@ func (v *View) complete(n *node) bool {
 func (v *View) takePushed(n *node, data []byte) {
 	if f := v.fileOf(n); len(data) > 0 && int64(len(data)) == n.info.Size {
 		v.options.Cache.Free(f.blocks[0])
-		f.setBlock(0, v.options.Cache.Patch(nil, len(data), 0, data))
+		v.setBlock(f, 0, v.options.Cache.Patch(nil, len(data), 0, data))
 		f.unsettled = true
 	}
 }
@@ -130,7 +131,7 @@ func (v *View) resize(n *node, size int64) {
 	if end := min(size, old); size != old && end%blockBytes != 0 {
 		index := end / blockBytes
 		if b := f.blocks[index]; b != nil {
-			f.setBlock(index, v.options.Cache.Patch(b, blockLength(size, index), 0, nil))
+			v.setBlock(f, index, v.options.Cache.Patch(b, blockLength(size, index), 0, nil))
 		}
 		delete(f.fetches, index)
 	}
@@ -187,7 +188,7 @@ func (v *View) write(n *node, data []byte, offset int64, atEnd bool) error {
 		if had := blockLength(old, index); b != nil || had == 0 || within == 0 && len(part) >= had {
 			b = v.options.Cache.Patch(b, blockLength(n.info.Size, index), within, part)
 		}
-		f.setBlock(index, b)
+		v.setBlock(f, index, b)
 		offset, data = offset+int64(len(part)), data[len(part):]
 	}
 	return nil

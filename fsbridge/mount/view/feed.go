@@ -44,11 +44,21 @@ type feed struct {
 	aheadBytes    int
 	aheadCount    int
 	pinging       bool
+	quickest      time.Duration // of the answers so far
 	space         fsbridge.Space
 	spaceAt       time.Time
 	spaceTurn     uint64
 	spaceComes    bool // with reports
 }
+
+// took notes that a request made at start has been answered.
+func (f *feed) took(start time.Time) {
+	if took := time.Since(start); f.quickest == 0 || took < f.quickest {
+		f.quickest = took
+	}
+}
+
+func (f *feed) near() bool { return f.quickest != 0 && f.quickest < nearTime }
 
 func (v *View) connected() bool {
 	return v.feed != nil && v.feed.reports > 0 && v.feed.ctx.Err() == nil
@@ -164,6 +174,7 @@ func (v *View) receive(f *feed, report *protocol.Report) error {
 		f.calls.Go(func() { f.cancel(v.sendOps(f)) })
 		f.calls.Go(func() { f.cancel(v.carryAhead(f)) })
 		v.pinOpenFiles(0)
+		v.askSpace(f, func(fsbridge.Space, error) {}) // to time a round trip
 	}
 	v.heard()
 	return nil

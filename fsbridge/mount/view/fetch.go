@@ -124,7 +124,7 @@ func (v *View) fetchNow(ft *fetch) bool {
 		if err == nil {
 			defer stream.Close()
 			if err = stream.Send([]protocol.ReadRequest{ft.request}); err == nil {
-				err = v.receiveFetch(stream, ft)
+				err = v.receiveFetch(&replies{Stream: stream}, ft)
 			}
 		}
 		if err != nil {
@@ -153,14 +153,14 @@ func (v *View) carryAhead(f *feed) error {
 		return err
 	}
 	defer stream.Close()
-	sent := make(chan *fetch, maxAheadCount)
+	sent, answers := make(chan *fetch, maxAheadCount), &replies{Stream: stream}
 	f.calls.Go(func() { f.cancel(sendAhead(f, stream, sent)) })
 	for {
 		select {
 		case <-f.ctx.Done():
 			return nil
 		case ft := <-sent:
-			if err := v.receiveFetch(stream, ft); err != nil {
+			if err := v.receiveFetch(answers, ft); err != nil {
 				return err
 			}
 		}
@@ -186,21 +186,46 @@ func sendAhead(f *feed, stream *wire.Stream, sent chan<- *fetch) error {
 	}
 }
 
-func (v *View) receiveFetch(stream *wire.Stream, ft *fetch) error {
-	var reply protocol.ReadReply
-	if err := stream.Expect(&reply); err != nil {
+// replies is the receiving end of a [protocol.Read].
+type replies struct {
+	*wire.Stream
+	left []protocol.ReadReply
+}
+
+func (r *replies) next() (reply protocol.ReadReply, err error) {
+	if len(r.left) == 0 {
+		r.left = nil
+		if err := r.Expect(&r.left); err != nil {
+			return reply, err
+		}
+		if len(r.left) == 0 || len(r.left) > protocol.MaxReplies {
+			return reply, fmt.Errorf("the guest sent %d answers to reads at once", len(r.left))
+		}
+	}
+	reply, r.left = r.left[0], r.left[1:]
+	return reply, nil
+}
+
+func (v *View) receiveFetch(stream *replies, ft *fetch) error {
+	reply, err := stream.next()
+	if err != nil {
 		return err
 	}
 	if err := reply.Err.Err(); errors.Is(err, fault.Unavailable) {
 		return err
 	}
-	if reply.Size < 0 || reply.Size > ft.request.Size || reply.Err == nil && (reply.Info.Check() != nil || !reply.Info.Mode.IsRegular()) {
+	if reply.Size < 0 || reply.Size > ft.request.Size || reply.Zeros && reply.Size%blockBytes != 0 ||
+		reply.Err == nil && (reply.Info.Check() != nil || !reply.Info.Mode.IsRegular()) {
 		return fmt.Errorf("the guest sent a bad answer to a read of %d bytes", ft.request.Size)
 	}
 	buffer := buffers.Get().(*[blockBytes]byte)
 	defer buffers.Put(buffer)
 	var fetched []*blocks.Block
 	for index, left := ft.request.Offset/blockBytes, reply.Size; left > 0; index++ {
+		if reply.Zeros {
+			fetched, left = append(fetched, &blocks.Zeros), left-blockBytes
+			continue
+		}
 		data := buffer[:min(left, blockBytes)]
 		if _, err := io.ReadFull(stream, data); err != nil {
 			return err
@@ -251,7 +276,7 @@ func (v *View) land(ft *fetch, reply *protocol.ReadReply) {
 		index := first + int64(i)
 		// A block of another length belongs to a size that has yet to be reported.
 		if f.fetches[index] == ft && blockLength(int64(reply.Size), int64(i)) == blockLength(n.info.Size, index) {
-			f.setBlock(index, b)
+			v.setBlock(f, index, b)
 		}
 	}
 	if !reply.Settled && (reply.Info.ChangeTime != 0 || time.Since(f.stamped) < settleTime) {
@@ -295,7 +320,7 @@ func (v *View) judge(ft *fetch, reply *protocol.ReadReply) (usable bool, err err
 		return false, nil
 	case !sameFile:
 		if dir := n.parent(); dir != nil {
-			dir.dir.listed = false
+			dir.dir.unlist()
 			v.recheck.dirs[dir] = true
 		}
 		return false, syscall.ESTALE

@@ -34,7 +34,7 @@ func viewOfLiar(t *testing.T, greeting protocol.Report, reply protocol.ReadReply
 		return err
 	})
 	protocol.Read.Handle(router, func(ctx context.Context, _ string, s *wire.Stream) error {
-		err := errors.Join(s.Recv(new([]protocol.ReadRequest)), s.Send(reply))
+		err := errors.Join(s.Recv(new([]protocol.ReadRequest)), s.Send([]protocol.ReadReply{reply}))
 		<-ctx.Done()
 		return err
 	})
@@ -90,7 +90,7 @@ func TestBadReportsEndTheFeed(t *testing.T) {
 
 func TestBadAnswersToReadsFailTheCall(t *testing.T) {
 	t.Parallel()
-	for _, reply := range []protocol.ReadReply{{Info: aFile, Size: -1}, {Info: aFile, Size: 1 << 40}, {Info: aDirectory}, {Info: aFile, Size: 0}} {
+	for _, reply := range []protocol.ReadReply{{Info: aFile, Size: -1}, {Info: aFile, Size: 1 << 40}, {Info: aDirectory}, {Info: aFile, Size: 0}, {Info: aFile, Size: 5, Zeros: true}} {
 		v := viewOfLiar(t, rootWith(fsbridge.Entry{Name: "f", Info: aFile}), reply)
 		if err := awaitReady(t, v); err != nil {
 			t.Fatal(err)

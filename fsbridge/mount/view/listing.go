@@ -18,6 +18,8 @@ const (
 
 	// The number of entries to list ahead grows from the least to the most with each miss in a row.
 	minListAhead, maxListAhead = 512, 16384
+	// nearTime is the round trip below which fetching on the off chance costs more than a miss.
+	nearTime = 3 * time.Millisecond
 	// maxHints bounds the directories in one request.
 	maxHints = 512
 	// smallDirBytes is the size up to which a directory is cheap to list on the off chance.
@@ -40,7 +42,7 @@ func (v *View) recent(d *directory) bool {
 	return d.listed && d.checkedTurn == v.turn && time.Since(d.checked) < trustTime
 }
 
-func (v *View) current(d *directory) bool { return d.live() || v.recent(d) }
+func (v *View) current(d *directory) bool { return d.listed && d.watched || v.recent(d) }
 
 // ensureListed waits until the entries of dir can be relied on.
 func (v *View) ensureListed(c Caller, dir *node) error {
@@ -98,12 +100,14 @@ func (v *View) startList(f *feed, dirs []*node, request protocol.ListRequest) *l
 		v.hurry()
 	}
 	f.calls.Go(func() {
+		start := time.Now()
 		last, err := protocol.List.Call(f.ctx, v.options.Conn, request)
 		if err != nil {
 			f.cancel(err) // what is wrong with a directory comes in its listing; this is worse
 		}
 		v.mu.Lock()
 		defer v.mu.Unlock()
+		f.took(start)
 		call.returned, call.last, call.err = true, last, err
 		v.broadcast()
 	})
@@ -120,16 +124,19 @@ type walk struct {
 // listAhead decides what to ask for beside dir. Going down one path earns a little of what lies
 // below. Moving sideways is how a search looks, and earns the rest of the tree that it moves in.
 func (v *View) listAhead(dir *node) (request protocol.ListRequest) {
-	w := &v.walk
+	w, below := &v.walk, minListAhead
+	if v.feed.near() && v.root.dir.watched {
+		below = 0
+	}
 	switch {
 	case w.last == nil || time.Since(w.at) > streakTime:
-		w.budget = minListAhead
+		w.budget = below
 	case dir.dir.merges > 0 && !dir.dir.watched:
 		// Listed before and merely out of date, which says nothing of where the user is going.
 	case dir.within(w.last):
-		w.budget = min(w.budget+minListAhead, maxListAhead)
+		w.budget = min(w.budget+below, maxListAhead)
 	default:
-		w.budget = min(4*w.budget, maxListAhead)
+		w.budget = min(max(4*w.budget, minListAhead), maxListAhead)
 		if scope := commonAncestor(dir, w.last); scope != nil {
 			request.Hints = v.unlisted(scope, dir)
 		}
@@ -181,7 +188,8 @@ func (v *View) expire(top *node) {
 			if d.served || d.live() && n.lookups > 0 {
 				v.recheck.dirs[n] = true
 			}
-			d.listed, d.made = false, time.Time{}
+			d.unlist()
+			d.freshUntil = time.Time{}
 		}
 	})
 	v.broadcast()
@@ -190,7 +198,7 @@ func (v *View) expire(top *node) {
 // recheckOpenFiles lists the unwatched directories of open files, which no lookup passes through.
 func (v *View) recheckOpenFiles() {
 	for _, h := range v.handles {
-		if dir := h.node.parent(); h.node.file != nil && dir != nil && !v.current(dir.dir) && dir.dir.failure == nil {
+		if dir := h.node.parent(); h.node.file != nil && dir != nil && !dir.dir.live() && !v.recent(dir.dir) && dir.dir.failure == nil {
 			v.recheck.dirs[dir] = true
 			v.broadcast()
 		}

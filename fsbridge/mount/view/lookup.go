@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"strings"
 	"syscall"
+	"time"
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/mount/guard"
@@ -53,7 +54,7 @@ func (v *View) entryOf(c Caller, dirID uint64, text string) (name, error) {
 	if err := fsbridge.CheckName(text); err != nil {
 		return name{}, err
 	}
-	return name{dir, text}, v.ensureListed(c, dir)
+	return name{dir, text}, v.ensureKnown(c, name{dir, text})
 }
 
 // Lookup finds a name in a directory.
@@ -115,8 +116,8 @@ func (v *View) refresh(c Caller, n *node) error {
 	switch {
 	case dir == nil:
 		return nil
-	case n.dir == nil || v.current(n.dir) || v.recent(dir.dir):
-		return v.ensureListed(c, dir)
+	case n.dir == nil || n.dir.live() || v.recent(n.dir) || v.recent(dir.dir):
+		return v.ensureKnown(c, n.names[0])
 	case n.info.Size <= smallDirBytes:
 		return v.list(c, dir, n)
 	}
@@ -143,19 +144,22 @@ func (v *View) Readlink(c Caller, id uint64) (string, error) {
 	return target, links.err
 }
 
-// OpenDir starts reading a directory, and returns a handle for [View.Release].
-func (v *View) OpenDir(id uint64) (uint64, error) {
+// OpenDir starts reading a directory. Direct means that the kernel must not keep the listing.
+func (v *View) OpenDir(id uint64) (Opened, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	n, err := v.node(id)
 	if err != nil {
-		return 0, err
+		return Opened{}, err
 	}
-	if n.dir == nil {
-		return 0, syscall.ENOTDIR
+	d := n.dir
+	if d == nil {
+		return Opened{}, syscall.ENOTDIR
 	}
-	n.dir.readers++
-	return v.register(&handle{node: n}), nil
+	// Another reader could fill the kernel's copy from a listing that is older than this one.
+	fills := !d.kept && d.listed && d.watched && d.readers == 0
+	d.readers, d.used = d.readers+1, time.Now()
+	return Opened{Handle: v.register(&handle{node: n, fills: fills}), Stale: !d.kept, Direct: !d.kept && !fills}, nil
 }
 
 // ReadDir emits the entries from number offset on, "." and ".." first, until emit has no more room.
@@ -172,7 +176,9 @@ func (v *View) ReadDir(c Caller, handleID, offset uint64, give bool, emit func(n
 		if err := v.ensureListed(c, dir); err != nil {
 			return err
 		}
-		h.listing = dir.dir.names()
+		if h.listing = dir.dir.names(); h.fills {
+			dir.dir.kept, h.fills = dir.dir.watched, false // only now is the kernel sure to have dropped its old copy
+		}
 	}
 	dots := [2]*node{dir, dir}
 	if dir.parent() != nil {

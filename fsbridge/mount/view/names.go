@@ -10,12 +10,22 @@ import (
 	"clawbridge/fsbridge/mount/protocol"
 )
 
-// freshTime is how long a directory that the user made counts as unknown to everybody else.
-const freshTime = 10 * time.Second
+// A directory that the user made counts as unknown to everybody else for freshTime, and then for as
+// long as it is being filled with no pause of fillingTime.
+const freshTime, fillingTime = 10 * time.Second, 2 * time.Second
 
 // fresh reports whether a name in dir can be claimed without asking the sandbox.
 func (v *View) fresh(dir *node) bool {
-	return dir.dir.madeTurn == v.turn && time.Since(dir.dir.made) < freshTime
+	return dir.dir.madeTurn == v.turn && time.Now().Before(dir.dir.freshUntil)
+}
+
+// filling notes that dir is getting a new entry, and so are the directories above it.
+func (v *View) filling(dir *node) {
+	for until := time.Now().Add(fillingTime); dir != nil && v.fresh(dir); dir = dir.parent() {
+		if until.After(dir.dir.freshUntil) {
+			dir.dir.freshUntil = until
+		}
+	}
 }
 
 // toChange waits until a name can be changed, and returns it with its path.
@@ -44,7 +54,7 @@ func (v *View) claim(c Caller, at name, n *node, request protocol.Op) (Entry, er
 		return Entry{}, err
 	}
 	v.attach(at, n)
-	if !v.fresh(at.dir) || v.doubtful(at.dir) {
+	if v.filling(at.dir); !v.fresh(at.dir) || v.doubtful(at.dir) {
 		if err := v.await(c, o); err != nil {
 			// Nobody would ever release a lock that its maker believes it did not get.
 			if o.abandoned && at.node() == n {
@@ -79,7 +89,7 @@ func (v *View) Mkdir(c Caller, dirID uint64, text string, perm fs.FileMode) (Ent
 	n := v.newOwnNode(at.dir, fs.ModeDir|perm|at.dir.info.Mode&fs.ModeSetgid)
 	d, now := n.dir, time.Now()
 	n.info.Links, d.listed, d.watched = 2, true, at.dir.dir.watched
-	d.made, d.madeTurn, d.checked, d.checkedTurn, d.used = now, v.turn, now, v.turn, now
+	d.freshUntil, d.madeTurn, d.checked, d.checkedTurn, d.used = now.Add(freshTime), v.turn, now, v.turn, now
 	at.dir.countSubdir(+1)
 	return v.claim(c, at, n, protocol.Op{Kind: protocol.Mkdir, Path: p, Mode: perm})
 }
@@ -212,7 +222,8 @@ func (v *View) unname(at name) {
 	n := v.detach(at)
 	if n.dir != nil {
 		at.dir.countSubdir(-1)
-		n.info.Links, n.dir.listed = 0, false
+		n.info.Links = 0
+		n.dir.unlist()
 	} else if n.info.Links > 0 {
 		n.info.Links--
 	}

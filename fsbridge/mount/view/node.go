@@ -2,7 +2,6 @@ package view
 
 import (
 	"io/fs"
-	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -50,38 +49,6 @@ func identityOf(info *fsbridge.Info) identity { return identity{info.Device, inf
 type stamp struct{ size, modTime, changeTime int64 }
 
 func stampOf(info *fsbridge.Info) stamp { return stamp{info.Size, info.ModTime, info.ChangeTime} }
-
-type directory struct {
-	children map[string]*node
-	sorted   []string          // the keys of children, or nil; replaced, never changed
-	touched  map[string]uint64 // names, and the unacknowledged op that last changed them
-	missed   map[string]bool   // names that the kernel remembers as absent
-
-	listed  bool
-	watched bool
-	served  bool // the kernel may hold entries of it, and believes that it will be told of changes
-	merges  uint64
-	failure error // of the last attempt to list it
-	call    *listCall
-	readers int // open handles
-
-	checked     time.Time // when it was listed
-	checkedTurn uint64
-	used        time.Time
-	made        time.Time // when the user made it, as long as nobody else is known to have been in it
-	madeTurn    uint64
-}
-
-func newDirectory() *directory { return &directory{children: map[string]*node{}} }
-
-func (d *directory) live() bool { return d.listed && d.watched }
-
-func (d *directory) names() []string {
-	if d.sorted == nil {
-		d.sorted = slices.Sorted(maps.Keys(d.children))
-	}
-	return d.sorted
-}
 
 func (at name) node() *node { return at.dir.dir.children[at.text] }
 
@@ -219,7 +186,8 @@ func weight(text string, info *fsbridge.Info) int { return 1 + (len(text)+len(in
 // attach gives n a name that is free.
 func (v *View) attach(at name, n *node) {
 	d := at.dir.dir
-	d.children[at.text], d.sorted = n, nil
+	d.children[at.text] = n
+	d.change(at.text)
 	n.names = append(n.names, at)
 	v.entries += weight(at.text, &n.info)
 	if guard.IsSign(at.text) {
@@ -232,7 +200,7 @@ func (v *View) detach(at name) *node {
 	d := at.dir.dir
 	n := d.children[at.text]
 	delete(d.children, at.text)
-	d.sorted = nil
+	d.change(at.text)
 	n.names = slices.DeleteFunc(n.names, func(other name) bool { return other == at })
 	v.entries -= weight(at.text, &n.info)
 	return n
@@ -248,6 +216,7 @@ func (v *View) evict(at name) {
 		n.role = v.role(n)
 		v.noticeEntry(at)
 	}
+	v.noticeListing(at.dir)
 	v.detach(at)
 	v.retire(n)
 }
@@ -258,7 +227,8 @@ func (v *View) empty(n *node) {
 		v.evict(name{n, text})
 	}
 	v.noticeMissed(n)
-	n.dir.children, n.dir.listed, n.dir.served = map[string]*node{}, false, false
+	n.dir.unlist()
+	n.dir.children, n.dir.sorted, n.dir.changes, n.dir.served = map[string]*node{}, nil, nil, false
 	delete(v.recheck.dirs, n)
 }
 

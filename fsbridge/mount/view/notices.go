@@ -70,6 +70,13 @@ func (v *View) noticeEntry(at name) {
 	}
 }
 
+// noticeListing is for a program that has dir open, and may rewind it. Others learn as they open it.
+func (v *View) noticeListing(dir *node) {
+	if dir.dir.readers > 0 {
+		v.noticeNode(dir, staleData)
+	}
+}
+
 func (v *View) noticeMissed(dir *node) {
 	for text := range dir.dir.missed {
 		v.noticeEntry(name{dir, text})

@@ -18,6 +18,7 @@ type handle struct {
 	flags   fsbridge.OpenFlags
 	opened  time.Time
 	listing []string // of a directory, as of when its reading began
+	fills   bool     // the kernel will keep what it reads of that
 	shown   *string  // what a guard shows instead of the content
 	pointer bool     // and that holds paths
 	run     run
@@ -233,6 +234,7 @@ func (v *View) createShared(c Caller, at name, n *node, request protocol.Op) (En
 		return Entry{}, err
 	}
 	v.attach(at, n)
+	v.filling(at.dir)
 	if err := v.confirm(c, o, false, at.dir); err != nil {
 		return Entry{}, err
 	}

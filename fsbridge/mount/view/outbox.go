@@ -208,6 +208,7 @@ func (v *View) takeBack(o *op) {
 	}
 	for _, at := range o.names {
 		v.noticeEntry(at)
+		v.noticeListing(at.dir)
 	}
 	o.node.deleted = o.node.deleted && o.Op.Deleted
 	if o.Op.Kind.Changes() {

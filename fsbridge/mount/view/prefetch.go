@@ -42,7 +42,9 @@ func (v *View) missed(n *node) {
 		return
 	}
 	if p.scope == nil || time.Since(p.at) > streakTime {
-		p.scope, p.credit = dir, 0
+		if p.scope, p.credit = dir, 0; v.feed.near() {
+			p.credit = -missCredit // it may be the only file that is wanted
+		}
 	} else if p.scope = commonAncestor(p.scope, dir); p.scope == nil {
 		p.scope = dir
 	}

@@ -3,6 +3,7 @@ package view
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"clawbridge/fsbridge"
@@ -78,7 +79,7 @@ func (v *View) reported(p fsbridge.Path) (name, bool) {
 		return name{}, false
 	}
 	at := name{dir, p.Base()}
-	return at, !at.pending() && (dir.dir.listed || len(dir.dir.children) > 0 || dir.dir.served)
+	return at, !at.pending() && (dir.dir.listed || dir.dir.probed != nil || len(dir.dir.children) > 0 || dir.dir.served)
 }
 
 // is reports whether info can describe n.
@@ -122,7 +123,7 @@ func (v *View) absorbState(state *protocol.State) {
 		return
 	}
 	if state.Foreign {
-		at.dir.dir.made = time.Time{}
+		at.dir.dir.freshUntil = time.Time{}
 	}
 	if v.vacate(at, state.Info, false); state.Info == nil {
 		return
@@ -163,6 +164,7 @@ func (v *View) occupy(at name, info *fsbridge.Info) (n *node, isNew bool) {
 		n, isNew = v.newNode(*info), true
 	}
 	v.attach(at, n)
+	v.noticeListing(at.dir)
 	if at.dir.dir.missed[at.text] {
 		v.noticeEntry(at)
 	}
@@ -280,11 +282,15 @@ func (v *View) absorbListing(f *feed, listing *protocol.Listing) error {
 	if n == nil || n.dir == nil {
 		return nil
 	}
+	if len(listing.Only) > 0 {
+		v.absorbProbe(n, listing)
+		return nil
+	}
 	d := n.dir
 	d.merges++
 	if d.failure = listing.Err.Err(); d.failure != nil {
 		v.withdraw(n)
-		d.listed = false
+		d.unlist()
 		return nil
 	}
 	if err := listing.Info.Check(); err != nil || !listing.Info.Mode.IsDir() {
@@ -293,9 +299,10 @@ func (v *View) absorbListing(f *feed, listing *protocol.Listing) error {
 	v.updateDir(n, &listing.Info)
 	v.merge(n, listing.Entries)
 	if !listing.Watched {
+		d.kept = false
 		v.withdraw(n)
 	}
-	d.listed, d.watched = true, listing.Watched
+	d.listed, d.watched, d.probed = true, listing.Watched, nil
 	d.checked, d.checkedTurn, d.used = time.Now(), v.turn, time.Now()
 	return nil
 }
@@ -304,7 +311,7 @@ func (v *View) absorbListing(f *feed, listing *protocol.Listing) error {
 func (v *View) merge(dir *node, entries []fsbridge.Entry) {
 	d := dir.dir
 	if len(d.children) == 0 {
-		d.children = make(map[string]*node, len(entries))
+		d.children, d.changes = make(map[string]*node, len(entries)), slices.Grow(d.changes, len(entries))
 	} else {
 		infos := make(map[string]*fsbridge.Info, len(entries))
 		for i := range entries {
@@ -316,6 +323,10 @@ func (v *View) merge(dir *node, entries []fsbridge.Entry) {
 			}
 		}
 	}
+	v.absorbEntries(dir, entries)
+}
+
+func (v *View) absorbEntries(dir *node, entries []fsbridge.Entry) {
 	for i := range entries {
 		at, info := name{dir, entries[i].Name}, &entries[i].Info
 		if at.pending() {
@@ -323,7 +334,7 @@ func (v *View) merge(dir *node, entries []fsbridge.Entry) {
 		}
 		v.vacate(at, info, false) // a name may be there twice
 		if n, isNew := v.occupy(at, info); !isNew {
-			v.update(n, info, stampOf(info) != n.stamp || !d.live() && v.mayHaveChanged(n))
+			v.update(n, info, stampOf(info) != n.stamp || !dir.dir.live() && v.mayHaveChanged(n))
 		}
 	}
 	v.noteSigns(dir)

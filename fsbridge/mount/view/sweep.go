@@ -1,10 +1,12 @@
 package view
 
 import (
+	"maps"
 	"slices"
 	"time"
 
 	"clawbridge/fsbridge"
+	"clawbridge/fsbridge/mount/blocks"
 	"clawbridge/fsbridge/mount/protocol"
 )
 
@@ -45,6 +47,28 @@ func (v *View) sweep() {
 	}
 	// A sweep looks at every name, so one that cannot get below the limit must not be repeated at once.
 	v.sweepAt, v.sweepAgain = v.entries+limit/8, time.Now().Add(100*time.Since(start))
+}
+
+// pruneAfter is how many blocks are read or written before those that the cache has dropped are forgotten.
+const pruneAfter = 1 << 16
+
+// pruneBlocks keeps the memory from growing with the bytes that pass through.
+func (v *View) pruneBlocks() {
+	if v.newBlocks < pruneAfter {
+		return
+	}
+	v.newBlocks = 0
+	prune := func(n *node) {
+		if f := n.file; f != nil {
+			if maps.DeleteFunc(f.blocks, func(_ int64, b *blocks.Block) bool { return b == &blocks.Zeros || !v.options.Cache.Has(b) }); len(f.blocks) == 0 {
+				f.blocks = nil
+			}
+		}
+	}
+	v.root.visit(prune)
+	for _, h := range v.handles {
+		prune(h.node) // it may have no name
+	}
 }
 
 // dispensable reports whether nothing depends on the entries of dir. A subdirectory that the kernel

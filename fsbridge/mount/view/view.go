@@ -85,6 +85,7 @@ type View struct {
 	entries    int
 	sweepAt    int       // the number of entries at which, or
 	sweepAgain time.Time // the time after which, the next sweep may run
+	newBlocks  int       // since they were last pruned
 	lastID     uint64
 	handles    map[uint64]*handle
 	renames    int // that the picture shows, and the kernel does not yet

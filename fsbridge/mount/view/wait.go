@@ -137,6 +137,7 @@ func (v *View) tend() {
 			v.pinOpenFiles(tendTime)
 			v.recheckOpenFiles()
 			v.sweep()
+			v.pruneBlocks()
 		}
 		v.mu.Unlock()
 	}
@@ -145,10 +146,12 @@ func (v *View) tend() {
 // askSpace calls answered with the lock held.
 func (v *View) askSpace(f *feed, answered func(fsbridge.Space, error)) {
 	f.calls.Go(func() {
+		start := time.Now()
 		space, err := protocol.Space.Call(f.ctx, v.options.Conn, f.name)
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if answered(space, err); err == nil {
+			f.took(start)
 			v.heard()
 		}
 		v.broadcast()
