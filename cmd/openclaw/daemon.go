@@ -41,13 +41,17 @@ func daemonCommand(a *app) *cobra.Command {
 			return nil
 		},
 	}, &cobra.Command{
-		Use: "stop", Short: "Stop the daemon; background jobs keep running", Args: cobra.NoArgs,
+		Use: "stop", Short: "Stop the daemon; background jobs keep running, except in plain mode", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			stateDir, err := policy.StateDir(os.Environ())
 			if err != nil {
 				return err
 			}
+			before, _ := daemon.GetStatus(cmd.Context(), stateDir) // one that does not answer is stopped all the same
 			stopped, err := daemon.Stop(cmd.Context(), stateDir)
+			if err == nil && before.PlainCommands > 0 {
+				a.Notice(fmt.Sprintf("this ended %d running command(s) in plain mode, where there is no guest to keep them", before.PlainCommands))
+			}
 			if err == nil && a.json {
 				return printJSON(map[string]bool{"stopped": stopped})
 			}

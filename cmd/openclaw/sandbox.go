@@ -10,6 +10,7 @@ import (
 
 	"clawbridge/internal/daemon"
 	"clawbridge/internal/fault"
+	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner/browser"
@@ -131,10 +132,13 @@ func (a *app) recreate(ctx context.Context, all, force, browsers bool) error {
 	}
 
 	removed := []string{}
-	for _, sb := range doomed {
-		_, failure := daemon.Remove.Call(ctx, client, spec, sb.Key)
+	const atOnce = 32
+	for i, failure := range parallel.Map(atOnce, doomed, func(sb daemon.Doomed) error {
+		_, err := daemon.Remove.Call(ctx, client, spec, sb.Key)
+		return err
+	}) {
 		if err = errors.Join(err, failure); failure == nil {
-			removed = append(removed, sb.Name)
+			removed = append(removed, doomed[i].Name)
 		}
 	}
 	if a.json {
