@@ -208,6 +208,21 @@ func TestSeedReadOnlyAccessCopiesTheAgentsWorkspace(t *testing.T) {
 	}
 }
 
+func TestSeedWithoutTheAgentsWorkspaceIsRefusedForReadOnlyAccess(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH)
+	e.Write("notes.txt", "real")
+	e.SetSandbox("workspaceAccess", "none")
+	e.Sh("touch work")
+	e.SetSandbox("workspaceAccess", "ro")
+	e.Fails(125, []string{"workspaceAccess", "sandbox recreate"}, "run", "--", "true")
+	e.Fails(125, []string{"only copy of 1 changed file"}, "sandbox", "recreate")
+	e.Must("sandbox", "recreate", "--force")
+	if got := e.Sh("cat ../agent/notes.txt"); got != "real" {
+		t.Errorf("the agent's copy holds %q", got)
+	}
+}
+
 func TestSeedLeavesTheConfigAndOurStateAtHome(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Local, harness.Mode("mirror"))

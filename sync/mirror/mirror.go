@@ -276,6 +276,9 @@ func (m *Mirror) Prepare(ctx context.Context, user User, settings Settings, link
 			m.poke() // to save the index
 		}
 		if err == nil {
+			err = m.checkAgent()
+		}
+		if err == nil {
 			m.prepared.Store(wanted)
 		}
 		return err

@@ -5,8 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
+	"clawbridge/fsbridge"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/sync/apply"
@@ -149,6 +151,9 @@ func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, state 
 		}
 		own = nil
 	}
+	if err := m.noteAgent(); err != nil {
+		return err
+	}
 	// The base is written first, or a crash could leave a whole sandbox without one.
 	var recording sync.WaitGroup
 	var recorded error
@@ -181,6 +186,28 @@ func (m *Mirror) sow(ctx context.Context, stream *wire.Stream, id string, state 
 		}
 	}
 	return m.tell()
+}
+
+// noAgentFile is an empty file that says that a private workspace was seeded without the agent's.
+const noAgentFile tree.Path = "no-agent"
+
+func (m *Mirror) noteAgent() error {
+	if m.Private && m.Place.Agent == "" {
+		return fsbridge.ReplaceFile(m.ctx, m.config.Dir, noAgentFile, strings.NewReader(""), fsbridge.ReplaceOptions{Perm: 0o600})
+	}
+	if err := m.config.Dir.Unlink(m.ctx, noAgentFile); !fsbridge.IsAbsent(err) {
+		return err
+	}
+	return nil
+}
+
+// checkAgent refuses a sandbox in which the agent's workspace would seem to be empty.
+func (m *Mirror) checkAgent() error {
+	if _, err := m.config.Dir.Stat(m.ctx, noAgentFile); err != nil || m.Place.Agent == "" {
+		return nil
+	}
+	return fault.WithFix(errors.New("this sandbox was made without a copy of the agent's workspace"),
+		`change sandbox.workspaceAccess back to "none", or start again with `+"`sandbox recreate`")
 }
 
 // causeOf prefers the reason for which the sandbox ended a stream to the failure to write to it.
