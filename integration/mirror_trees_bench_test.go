@@ -28,10 +28,14 @@ func BenchmarkMirrorTrees(b *testing.B) {
 				t := newTreeBench(b, e, tree)
 				t.turns()
 				t.commands("sync")
-				t.moves()
+				if e.Link == nil || tree.Name == trees.History.Name { // the others would only repeat the seed's wait
+					t.moves()
+				}
 			}, harness.Mode("mirror"))
-			b.Run("remote", func(b *testing.B) { newTreeBench(b, harness.New(b, harness.SSH), tree).commands() })
-			b.Run("default", func(b *testing.B) { newTreeBench(b, harness.New(b), tree).turns() })
+			if tree.Name == trees.NodeModules.Name {
+				b.Run("remote", func(b *testing.B) { newTreeBench(b, harness.New(b, harness.SSH), tree).commands() })
+				b.Run("default", func(b *testing.B) { newTreeBench(b, harness.New(b), tree).turns() })
+			}
 		})
 	}
 }

@@ -97,6 +97,9 @@ func pullCommand(a *app) *cobra.Command {
 			if a.json {
 				return printJSON(orEmpty(fetched))
 			}
+			if len(fetched) == 0 && isTerminal(os.Stderr) {
+				a.Notice("the sandbox has no commits that the host lacks")
+			}
 			var rows [][]string
 			for _, ref := range fetched {
 				rows = append(rows, []string{ref.Object[:12], ref.Ref, ref.Repository})

@@ -35,6 +35,9 @@ func syncCommand(a *app) *cobra.Command {
 			if err == nil {
 				err = a.printUnsettled(status)
 			}
+			if err == nil && watch && isTerminal(os.Stderr) {
+				a.Notice("watching " + status.Workspace + "; `sync stop` ends that")
+			}
 			if err == nil && status.Unsettled() && !watch {
 				return exitError{code: exitUnsettled}
 			}

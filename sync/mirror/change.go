@@ -91,7 +91,7 @@ func (m *Mirror) write(b *batch, turn *history.Recorder, supply supply) error {
 	if m.checkRoom(b); len(b.going) == 0 {
 		return nil
 	}
-	unkept, err := turn.Keep(m.ctx, l.FS, l.Workers, b.going)
+	unkept, err := turn.Keep(m.ctx, l.FS, l.FS.Workers(), b.going)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"clawbridge/fsbridge"
@@ -79,24 +78,35 @@ func (o *Outcome) limit() {
 	o.Skipped, o.Failed = limit(o.Skipped, &o.Unlisted), limit(o.Failed, &o.Unlisted)
 }
 
-// A selection is the paths that the user named. An empty one is everything.
-type selection []tree.Path
+// A selection is the paths that the user named. With none it is everything.
+type selection struct{ named, above tree.Set }
 
-func (s selection) covers(p tree.Path) bool {
-	return len(s) == 0 || slices.ContainsFunc(s, p.Within)
+func selectionOf(paths []tree.Path) selection {
+	s := selection{tree.SetOf(paths...), tree.Set{}}
+	for _, p := range paths {
+		for p != fsbridge.Root {
+			p = p.Dir()
+			s.above.Add(p)
+		}
+	}
+	return s
 }
+
+func (s selection) isAll() bool { return len(s.named) == 0 }
+
+func (s selection) covers(p tree.Path) bool { return s.isAll() || s.named.Covers(p) }
 
 // of returns the selected changes, with the new directories above them.
 func (s selection) of(changes []tree.Change) []tree.Change {
 	return slices.DeleteFunc(slices.Clone(changes), func(c tree.Change) bool {
-		above := c.Want.Is(tree.Dir) && !c.Was.Is(tree.Dir) && slices.ContainsFunc(s, func(p tree.Path) bool { return p.Within(c.Path) })
+		above := c.Want.Is(tree.Dir) && !c.Was.Is(tree.Dir) && s.above.Has(c.Path)
 		return !above && !s.covers(c.Path)
 	})
 }
 
 // check refuses a name that would silently select nothing.
 func (m *Mirror) check(s selection) error {
-	for _, p := range s {
+	for _, p := range s.named.Sorted() {
 		switch {
 		case p == fsbridge.Root, m.local.Tree.Get(p) != nil, m.feed.remote.Get(p) != nil, m.journal.Base.Get(p) != nil:
 		case m.local.ignores(p, true) || m.local.ignores(p, false):
@@ -111,7 +121,7 @@ func (m *Mirror) check(s selection) error {
 // checkNotWiped keeps a whole copy from a side that has lost most of its files, as to a cleaner of
 // /tmp, from deleting them on the other side too.
 func (m *Mirror) checkNotWiped(s selection, from *tree.Tree, side string) error {
-	if len(s) > 0 {
+	if !s.isAll() {
 		return nil
 	}
 	present, files, lost := map[tree.Hash]bool{}, 0, 0
@@ -135,13 +145,13 @@ func (m *Mirror) checkNotWiped(s selection, from *tree.Tree, side string) error 
 // Pull brings home the sandbox's changes to paths, or to all. Where the host has changed a file too,
 // the sandbox's version is put beside it.
 func (m *Mirror) Pull(ctx context.Context, user User, paths []tree.Path) (out Outcome, err error) {
-	s := selection(paths)
+	s := selectionOf(paths)
 	err = m.compared(ctx, user, func() error {
 		if err := errors.Join(m.check(s), m.checkNotWiped(s, m.feed.remote, "sandbox")); err != nil {
 			return err
 		}
 		return m.copying(s, &out, func() (pending []tree.Change, err error) {
-			plan, err := m.plan(tree.SetOf(paths...))
+			plan, err := m.plan(s)
 			if err != nil {
 				return nil, err
 			}
@@ -158,13 +168,13 @@ func (m *Mirror) Pull(ctx context.Context, user User, paths []tree.Path) (out Ou
 // Push sends the host's changes to paths, or to all. Where the sandbox has changed a file too, its
 // version is kept beside it there.
 func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Outcome, err error) {
-	s := selection(paths)
+	s := selectionOf(paths)
 	err = m.compared(ctx, user, func() error {
 		if err := errors.Join(m.check(s), m.checkNotWiped(s, m.local.Tree, "host"), m.restoreRepositories()); err != nil {
 			return err
 		}
-		if len(s) > 0 {
-			if _, err := m.plan(nil); err != nil {
+		if !s.isAll() {
+			if _, err := m.plan(selection{}); err != nil {
 				return err
 			}
 			if err := m.overrule(s); err != nil {
@@ -172,7 +182,7 @@ func (m *Mirror) Push(ctx context.Context, user User, paths []tree.Path) (out Ou
 			}
 		}
 		return m.copying(s, &out, func() ([]tree.Change, error) {
-			plan, err := m.plan(nil)
+			plan, err := m.plan(selection{})
 			if err != nil {
 				return nil, err
 			}
@@ -199,7 +209,7 @@ func (m *Mirror) overrule(s selection) error {
 	var forgotten []tree.Change
 	for _, p := range slices.Sorted(maps.Keys(m.skipped)) {
 		local, remote := m.local.Tree.Get(p), m.feed.remote.Get(p)
-		deleted, edited := remote == nil && s.covers(p), !tree.SameContent(local, remote) && slices.Contains(s, p)
+		deleted, edited := remote == nil && s.covers(p), !tree.SameContent(local, remote) && s.named.Has(p)
 		if (deleted || edited) && (local.Is(tree.File) || local.Is(tree.Link)) && !inGit(p) {
 			forgotten = append(forgotten, tree.Change{Path: p})
 			m.dirty.Add(p)
@@ -238,10 +248,10 @@ func (m *Mirror) copying(s selection, out *Outcome, step func() ([]tree.Change, 
 	}
 	for _, skip := range m.skips() {
 		p := tree.Path(skip.Path)
-		refused := slices.Contains(s, p) && !tree.SameContent(m.local.Tree.Get(p), m.feed.remote.Get(p))
+		refused := s.named.Has(p) && !tree.SameContent(m.local.Tree.Get(p), m.feed.remote.Get(p))
 		if _, failed := m.retries[p]; refused || failed && s.covers(p) {
 			out.Failed = append(out.Failed, skip)
-		} else if s.covers(p) || slices.ContainsFunc(s, func(named tree.Path) bool { return named.Within(p) }) {
+		} else if s.covers(p) || s.above.Has(p) {
 			out.Skipped = append(out.Skipped, skip)
 		}
 	}
@@ -251,7 +261,7 @@ func (m *Mirror) copying(s selection, out *Outcome, step func() ([]tree.Change, 
 // keepBeside fetches the sandbox's versions of the files in conflict, and leaves the sandbox as it
 // is. From then on the host's version counts as the newer.
 func (m *Mirror) keepBeside(plan reconcile.Plan, s selection, out *Outcome) error {
-	guard, sources := m.newGuard(nil), map[tree.Path]tree.Path{}
+	guard, sources := m.newGuard(selection{}), map[tree.Path]tree.Path{}
 	var copies []tree.Change
 	for _, p := range plan.Conflicts {
 		theirs := m.feed.remote.Get(p)
@@ -282,51 +292,4 @@ func (m *Mirror) keepBeside(plan reconcile.Plan, s selection, out *Outcome) erro
 		}
 	}
 	return errors.Join(err, m.journal.Record(m.ctx, seen))
-}
-
-// Unsaved describes the work of which the sandbox holds the only copy. It seeds nothing, and in
-// mirror mode first brings home what it can.
-func (m *Mirror) Unsaved(ctx context.Context, settings Settings, link Link) (phrases []string, err error) {
-	err = m.with(ctx, nil, func() error {
-		m.rebind(&binding{settings, link})
-		defer m.leave()
-		if err := m.connect(ctx, false); errors.Is(err, ErrNoSandbox) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if m.TwoWay {
-			if err := m.settle(ctx, true); err != nil {
-				return err
-			}
-		}
-		var files []string
-		for _, d := range m.differences(nil) {
-			if d.Side != "local" && d.Change != "deleted" && d.Change != "mode" && !strings.HasSuffix(d.Path, "/") {
-				files = append(files, d.Path)
-			}
-		}
-		if len(files) > 0 {
-			phrases = append(phrases, count(len(files), "changed file")+" ("+some(files)+")")
-		}
-		commits, err := m.unpulled(ctx)
-		phrases = append(phrases, commits...)
-		return err
-	})
-	return phrases, err
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-func some(names []string) string {
-	const shown = 5
-	if len(names) > shown {
-		names = append(names[:shown:shown], "...")
-	}
-	return strings.Join(names, ", ")
 }

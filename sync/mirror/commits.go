@@ -137,24 +137,6 @@ func (m *Mirror) git(ctx context.Context, gitDir tree.Path, input io.Reader, arg
 	return git(ctx, m.Workspace.Dir, input, slices.Concat([]string{"--git-dir=" + dir, "-c", "core.hooksPath=/dev/null"}, args)...)
 }
 
-// unpulled describes the commits that only the sandbox has.
-func (m *Mirror) unpulled(ctx context.Context) (phrases []string, err error) {
-	all, err := m.repositories(ctx, nil)
-	for _, r := range all {
-		var names []string
-		for _, ref := range r.lacking {
-			names = append(names, fmt.Sprintf("%.100s", strings.TrimPrefix(ref.Name, "refs/heads/")))
-		}
-		if tables := r.dir.Join("reftable/tables.list"); !tree.SameContent(m.feed.remote.Get(tables), m.journal.Base.Get(tables)) {
-			names = append(names, "its reftable has changed")
-		}
-		if len(names) > 0 {
-			phrases = append(phrases, fmt.Sprintf("commits in %s that were not pulled (%s)", r.dir, some(names)))
-		}
-	}
-	return phrases, err
-}
-
 // A Fetched is one of the sandbox's refs, as it now is on the host.
 type Fetched struct {
 	Repository string `json:"repository"`

@@ -37,10 +37,10 @@ func (m *Mirror) Diff(ctx context.Context, user User, paths []tree.Path, patches
 	var list []Difference
 	var hosts, theirs []*tree.Entry
 	err := m.compared(ctx, user, func() error {
-		if err := m.check(paths); err != nil {
+		if err := m.check(selectionOf(paths)); err != nil {
 			return err
 		}
-		list = m.differences(paths)
+		list = m.differences(selectionOf(paths))
 		if !patches {
 			return nil
 		}
@@ -62,7 +62,7 @@ func (m *Mirror) Diff(ctx context.Context, user User, paths []tree.Path, patches
 }
 
 func (m *Mirror) differences(s selection) (list []Difference) {
-	guard, held := m.newGuard(nil), map[tree.Path]string{}
+	guard, held := m.newGuard(selection{}), map[tree.Path]string{}
 	plan := reconcile.Reconcile(m.state(func(c tree.Change) string {
 		if inGit(c.Path) {
 			return "only its commits can come home"

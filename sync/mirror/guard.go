@@ -1,7 +1,6 @@
 package mirror
 
 import (
-	"slices"
 	"strings"
 
 	"clawbridge/policy/guarded"
@@ -12,15 +11,15 @@ import (
 // remembers those that it let through, since changes that are harmless alone may not be together.
 type guard struct {
 	*Mirror
-	named tree.Set
-	set   *guarded.Set
+	selection
+	set *guarded.Set
 	// future is the host's tree with those changes.
 	future *resolver
 	// passers lists, for each folded path, the symlinks that lead through it. Nil until needed.
-	passers map[string][]tree.Path
+	passers map[string]tree.Set
 }
 
-func (m *Mirror) newGuard(named tree.Set) *guard { return &guard{Mirror: m, named: named} }
+func (m *Mirror) newGuard(named selection) *guard { return &guard{Mirror: m, selection: named} }
 
 // stays returns why c stays in the sandbox, or "".
 func (g *guard) stays(c tree.Change) string {
@@ -69,12 +68,12 @@ func inGit(p tree.Path) bool {
 // isNamed reports whether the user named c's path, a guarded directory above it, or a path that
 // needs it as a directory.
 func (g *guard) isNamed(c tree.Change) bool {
-	for name := range g.named {
-		if c.Path == name || c.Path.Within(name) && g.set.Match(string(name)) != "" || name.Within(c.Path) && c.Want.Is(tree.Dir) {
+	for dir := c.Path.Dir(); g.set.Match(string(dir)) != ""; dir = dir.Dir() {
+		if g.named.Has(dir) {
 			return true
 		}
 	}
-	return false
+	return g.named.Has(c.Path) || g.above.Has(c.Path) && c.Want.Is(tree.Dir)
 }
 
 // completesRepository reports whether c adds the entry by which git would recognise a bare
@@ -98,13 +97,13 @@ func (g *guard) linkObjection(c tree.Change) string {
 		return leadsOut
 	}
 	if g.passers == nil {
-		g.passers = map[string][]tree.Path{}
+		g.passers = map[string]tree.Set{}
 		for _, link := range g.local.marks(g.ctx).links {
 			g.notePassage(link, g.future.resolve(link))
 		}
 	}
 	// Each link that leads through this path may now lead elsewhere.
-	affected := g.passers[guarded.Fold(string(c.Path))]
+	affected := g.passers[guarded.Fold(string(c.Path))].Sorted()
 	before := make([]string, len(affected))
 	for i, link := range affected {
 		before[i] = g.danger(g.future.resolve(link))
@@ -130,8 +129,11 @@ func (g *guard) linkObjection(c tree.Change) string {
 
 func (g *guard) notePassage(link tree.Path, r route) {
 	for _, p := range r.through {
-		if key := guarded.Fold(string(p)); p != link && !slices.Contains(g.passers[key], link) {
-			g.passers[key] = append(g.passers[key], link)
+		if key := guarded.Fold(string(p)); p != link {
+			if g.passers[key] == nil {
+				g.passers[key] = tree.Set{}
+			}
+			g.passers[key].Add(link)
 		}
 	}
 }

@@ -14,9 +14,8 @@ import (
 	"clawbridge/sync/tree"
 )
 
-// plan decides on the dirty paths, and records what needs no work. named are paths that the user
-// asked for, which lifts their guard.
-func (m *Mirror) plan(named tree.Set) (reconcile.Plan, error) {
+// plan decides on the dirty paths, and records what needs no work. Naming a path lifts its guard.
+func (m *Mirror) plan(named selection) (reconcile.Plan, error) {
 	f, guard := m.feed, m.newGuard(named)
 	plan := reconcile.Reconcile(m.state(func(c tree.Change) string {
 		if c.Want == nil && f.vanished.paths.Has(c.Path) {
@@ -46,7 +45,7 @@ func (m *Mirror) state(stays func(tree.Change) string) reconcile.State {
 // pass makes the dirty paths the same on both sides. No order is in flight.
 func (m *Mirror) pass() error {
 	f := m.feed
-	plan, err := m.plan(nil)
+	plan, err := m.plan(selection{})
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (m *Mirror) resolveConflicts(top tree.Path, keepSandbox bool) ([]tree.Chang
 		}
 	}
 	// The sandbox can give any file the name of a conflict's copy.
-	guard := m.newGuard(tree.SetOf(top))
+	guard := m.newGuard(selectionOf([]tree.Path{top}))
 	changes := slices.SortedFunc(maps.Values(planned), tree.ByPath)
 	for _, c := range changes {
 		if reason := guard.stays(c); reason != "" {

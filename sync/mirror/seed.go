@@ -273,7 +273,7 @@ type sender struct {
 }
 
 func (m *Mirror) sender(from *local, to, what string) sender {
-	return sender{Sender: transfer.Sender{FS: from.FS, Workers: from.FS.Workers()}, conn: m.Conn, dir: to, track: m.tracker(what)}
+	return sender{Sender: transfer.Sender{FS: from.FS}, conn: m.Conn, dir: to, track: m.tracker(what)}
 }
 
 func (s sender) send(ctx context.Context, stream *wire.Stream, changes []tree.Change) error {

@@ -75,7 +75,7 @@ func (m *Mirror) Status(ctx context.Context) Status {
 // Look learns the state of both sides, and changes neither, so that Status is up to date.
 func (m *Mirror) Look(ctx context.Context, user User) error {
 	return m.compared(ctx, user, func() error {
-		_, err := m.plan(nil)
+		_, err := m.plan(selection{})
 		m.dirty.Add(fsbridge.Root)
 		if err == nil {
 			err = m.judgeVanished(false)

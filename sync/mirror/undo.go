@@ -128,7 +128,7 @@ func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Li
 		out.limit()
 		if err == nil && m.feed != nil && m.feed.remote != nil {
 			// The guarded files that it deleted never left the host, so they are in no turn.
-			err = m.overrule(nil)
+			err = m.overrule(selection{})
 		}
 		return err
 	})

@@ -99,7 +99,7 @@ func (r *planner) flowIn(gitDir, p tree.Path, moved []tree.Path) {
 	default:
 		r.replace(p, base, local)
 	}
-	for _, name := range tree.Names(p, r.Local, r.Remote, r.Base) {
+	for _, name := range r.unsettled(p) {
 		r.flowIn(gitDir, p.Join(tree.Path(name)), moved)
 	}
 }

@@ -86,9 +86,34 @@ func (r *planner) widen(p tree.Path) tree.Path {
 }
 
 func (r *planner) visitChildren(dir tree.Path) {
-	for _, name := range tree.Names(dir, r.Local, r.Remote, r.Base) {
+	for _, name := range r.unsettled(dir) {
 		r.visit(dir.Join(tree.Path(name)))
 	}
+}
+
+// unsettled returns the names in dir that may need a decision, sorted. Most files need none.
+func (r *planner) unsettled(dir tree.Path) (names []string) {
+	base, local, remote := r.Base.Children(dir), r.Local.Children(dir), r.Remote.Children(dir)
+	settled := 0
+	for name, ours := range local {
+		// A HEAD is sent again when its branch moves.
+		if theirs := remote[name]; ours.Kind == tree.File && name != "HEAD" && tree.Same(ours, theirs) && tree.Same(ours, base[name]) && !theirs.SetID {
+			settled++
+		} else {
+			names = append(names, name)
+		}
+	}
+	for _, others := range []map[string]*tree.Entry{remote, base} {
+		if len(others) > settled {
+			for name := range others {
+				if local[name] == nil {
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (r *planner) visit(p tree.Path) {

@@ -38,7 +38,7 @@ func fetch(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {
 	if err != nil {
 		return err
 	}
-	return transfer.Sender{FS: dir, Workers: dir.Workers()}.Send(ctx, stream, items)
+	return transfer.Sender{FS: dir}.Send(ctx, stream, items)
 }
 
 func listRefs(ctx context.Context, dir fsbridge.FS, stream *wire.Stream) error {

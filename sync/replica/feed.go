@@ -237,7 +237,7 @@ func (f *feed) updatesOf(changes []tree.Change) []Update {
 			inline, room = append(inline, i), room-c.Missing()
 		}
 	}
-	parallel.Each(f.index.Workers, len(inline), func(i int) {
+	parallel.Each(f.index.FS.Workers(), len(inline), func(i int) {
 		u, item := &updates[inline[i]], transfer.ItemOf(changes[inline[i]])
 		if file, err := f.index.FS.Open(f.ctx, u.Path, fsbridge.Read, 0); err == nil {
 			defer file.Close()

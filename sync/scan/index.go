@@ -36,8 +36,6 @@ type Options struct {
 type Index struct {
 	FS   fsbridge.FS
 	Tree *tree.Tree
-	// Workers is how many operations to keep in flight on FS.
-	Workers int
 
 	trees   fsbridge.Trees
 	dir     string
@@ -63,7 +61,6 @@ func Open(ctx context.Context, trees fsbridge.Trees, dir string, options Options
 	if x.FS, x.root, err = x.openRoot(ctx); err != nil {
 		return nil, err
 	}
-	x.Workers = x.FS.Workers()
 	if options.Watch {
 		if watcher, err := trees.Watch(dir); err != nil {
 			x.blind = err

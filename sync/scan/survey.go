@@ -38,11 +38,11 @@ func (s *survey) run() {
 	for len(s.unlisted) > 0 && s.ctx.Err() == nil && s.err == nil {
 		level := s.unlisted
 		s.unlisted = nil
-		parallel.Each(s.Workers, len(level), func(i int) { s.list(level[i], nil) })
+		parallel.Each(s.FS.Workers(), len(level), func(i int) { s.list(level[i], nil) })
 	}
 	s.followHardLinks()
 	s.reuseHashes()
-	parallel.Each(s.Workers, len(s.unread), func(i int) { s.read(s.unread[i]) })
+	parallel.Each(s.FS.Workers(), len(s.unread), func(i int) { s.read(s.unread[i]) })
 }
 
 func (s *survey) lookAtSuspects() {
@@ -70,7 +70,7 @@ func (s *survey) lookAtSuspects() {
 		}
 	}
 	const perWorker = 64 // fewer are done before another has woken
-	parallel.Each(min(s.Workers, len(single)/perWorker+1), len(single), func(i int) { s.stat(single[i]) })
+	parallel.Each(min(s.FS.Workers(), len(single)/perWorker+1), len(single), func(i int) { s.stat(single[i]) })
 }
 
 // worthListing reports whether to look at paths through a listing of their directory.

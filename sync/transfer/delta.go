@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math/bits"
 	"runtime"
+	"slices"
 
 	"github.com/restic/chunker"
 
@@ -24,11 +25,12 @@ const (
 
 const (
 	// Any irreducible polynomial of degree 53 does, if both ends use the same.
-	polynomial    = chunker.Pol(0x3DA3358B4DC173)
-	sumBytes      = 16
-	signedBytes   = sumBytes + 4
-	maxChunks     = 300_000 // keeps a Signature within one message
-	flushCoverage = 16 << 20
+	polynomial      = chunker.Pol(0x3DA3358B4DC173)
+	sumBytes        = 16
+	signedBytes     = sumBytes + 4
+	maxChunks       = 300_000 // keeps a Signature within one message
+	flushCoverage   = 4 << 20
+	minSectionBytes = 32 << 20
 )
 
 // A Signature lists the chunks of the two files that a receiver may hold for a path: the old
@@ -58,34 +60,44 @@ func (i Item) WorthSigning() bool { return i.Size >= ResumeBytes || i.Size >= de
 // SignAll describes what dir holds that could help in receiving items.
 func SignAll(ctx context.Context, dir fsbridge.FS, items []Item) {
 	parallel.Each(runtime.GOMAXPROCS(0), len(items), func(i int) {
-		if items[i].WorthSigning() {
-			items[i].Signature = sign(ctx, dir, items[i])
+		if !items[i].WorthSigning() {
+			return
+		}
+		for basis, file := range openBases(ctx, dir, items[i]) {
+			if file != nil {
+				items[i].Signature[basis] = sign(ctx, file, items[i].Size)
+				file.Close()
+			}
 		}
 	})
 }
 
-func sign(ctx context.Context, dir fsbridge.FS, item Item) (signature Signature) {
-	for i, file := range openBases(ctx, dir, item) {
-		if file == nil {
-			continue
-		}
-		for chunk := range chunks(fsbridge.NewReader(ctx, file, 0), item.Size) {
-			sum := tree.HashOf(chunk)
-			signature[i] = binary.BigEndian.AppendUint32(append(signature[i], sum[:sumBytes]...), uint32(len(chunk)))
-			if len(signature[i]) == maxChunks*signedBytes {
-				break
-			}
-		}
-		file.Close()
+// sign reads the sections of a file side by side. Each costs a chunk or two that match nothing.
+func sign(ctx context.Context, file fsbridge.File, wantedSize int64) []byte {
+	info, err := file.Stat(ctx)
+	if err != nil {
+		return nil
 	}
-	return signature
+	size := min(info.Size, maxChunks<<chunkBits(wantedSize))
+	sections := make([][]byte, min(int64(runtime.GOMAXPROCS(0)), size/minSectionBytes+1))
+	length := size/int64(len(sections)) + 1
+	parallel.Each(len(sections), len(sections), func(i int) {
+		for chunk := range chunks(io.NewSectionReader(fsbridge.NewReaderAt(ctx, file), int64(i)*length, length), wantedSize) {
+			sum := tree.HashOf(chunk)
+			sections[i] = binary.BigEndian.AppendUint32(append(sections[i], sum[:sumBytes]...), uint32(len(chunk)))
+		}
+	})
+	return slices.Concat(sections...)
 }
 
-// chunks cuts content where its bytes say, so that an insertion moves no other cut. The chunks grow
-// with the root of the file's size, which balances the signature against one changed chunk.
+// chunkBits makes chunks grow with the root of the file's size, which balances the signature against
+// one changed chunk.
+func chunkBits(size int64) int { return min((bits.Len64(uint64(size))+3)/2, 17) }
+
+// chunks cuts content where its bytes say, so that an insertion moves no other cut.
 func chunks(content io.Reader, size int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		average := min((bits.Len64(uint64(size))+3)/2, 17)
+		average := chunkBits(size)
 		// No cut is looked for in a chunk's first part, so a long one saves time.
 		cutter := chunker.NewWithBoundaries(content, polynomial, 1<<average, 4<<average)
 		cutter.SetAverageBits(average - 2)

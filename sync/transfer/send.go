@@ -65,8 +65,7 @@ const zeros = len(Signature{}) + 1
 
 // A Sender reads contents from one tree.
 type Sender struct {
-	FS      fsbridge.FS
-	Workers int
+	FS fsbridge.FS
 	// Progress, unless nil, is told of each further number of bytes.
 	Progress func(bytes int64)
 }
@@ -112,7 +111,7 @@ func (s *sending) small(ctx context.Context, items []Item) error {
 	for i, item := range items {
 		slots[i], free = free[:item.Size], free[item.Size:]
 	}
-	parallel.Each(s.Workers, len(items), func(i int) {
+	parallel.Each(s.FS.Workers(), len(items), func(i int) {
 		n := 0
 		if file, err := s.FS.Open(ctx, items[i].Path, fsbridge.Read, 0); err == nil {
 			n, _ = file.ReadAt(ctx, slots[i], items[i].Offset)

@@ -59,7 +59,7 @@ func send(ctx context.Context, s *wire.Stream, root string, items []transfer.Ite
 		return err
 	}
 	defer source.Close()
-	return transfer.Sender{FS: source, Workers: 1, Progress: progress}.Send(ctx, s, items)
+	return transfer.Sender{FS: source, Progress: progress}.Send(ctx, s, items)
 }
 
 // hideFromGit keeps dir out of `git status` and `git add`, unless it has rules already.

@@ -1,0 +1,75 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"clawbridge/sync/tree"
+)
+
+// Unsaved describes the work of which the sandbox holds the only copy. It seeds nothing, and in
+// mirror mode first brings home what it can.
+func (m *Mirror) Unsaved(ctx context.Context, settings Settings, link Link) (phrases []string, err error) {
+	err = m.with(ctx, nil, func() error {
+		m.rebind(&binding{settings, link})
+		defer m.leave()
+		if err := m.connect(ctx, false); errors.Is(err, ErrNoSandbox) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if m.TwoWay {
+			if err := m.settle(ctx, true); err != nil {
+				return err
+			}
+		}
+		var files []string
+		for _, d := range m.differences(selection{}) {
+			if d.Side != "local" && d.Change != "deleted" && d.Change != "mode" && !strings.HasSuffix(d.Path, "/") {
+				files = append(files, d.Path)
+			}
+		}
+		if len(files) > 0 {
+			phrases = append(phrases, count(len(files), "changed file")+" ("+some(files)+")")
+		}
+		commits, err := m.unpulled(ctx)
+		phrases = append(phrases, commits...)
+		return err
+	})
+	return phrases, err
+}
+
+// unpulled describes the commits that only the sandbox has.
+func (m *Mirror) unpulled(ctx context.Context) (phrases []string, err error) {
+	all, err := m.repositories(ctx, nil)
+	for _, r := range all {
+		var names []string
+		for _, ref := range r.lacking {
+			names = append(names, fmt.Sprintf("%.100s", strings.TrimPrefix(ref.Name, "refs/heads/")))
+		}
+		if tables := r.dir.Join("reftable/tables.list"); !tree.SameContent(m.feed.remote.Get(tables), m.journal.Base.Get(tables)) {
+			names = append(names, "its reftable has changed")
+		}
+		if len(names) > 0 {
+			phrases = append(phrases, fmt.Sprintf("commits in %s that were not pulled (%s)", r.dir, some(names)))
+		}
+	}
+	return phrases, err
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func some(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		names = append(names[:shown:shown], "...")
+	}
+	return strings.Join(names, ", ")
+}
