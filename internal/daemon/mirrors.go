@@ -83,6 +83,9 @@ func sourceOf(spec *policy.Spec) string {
 }
 
 func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
+	if ms.loaded(key) == nil {
+		ms.shed()
+	}
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	if m := ms.byKey[key]; m != nil {
@@ -107,7 +110,6 @@ func (ms *mirrors) get(key string) (*mirror.Mirror, error) {
 		},
 	})
 	ms.byKey[key], ms.used[key] = m, time.Now()
-	go ms.shed(ms.d.ctx)
 	return m, nil
 }
 
@@ -240,6 +242,7 @@ func (ms *mirrors) forget(_ context.Context, _ *call, sb *runner.Sandbox) error 
 
 func (ms *mirrors) stop(_ context.Context, handover bool) error {
 	ms.shedding.Lock() // a mirror that is being shed is saved first
+	defer ms.shedding.Unlock()
 	ms.mu.Lock()
 	keys := slices.Collect(maps.Keys(ms.byKey))
 	ms.mu.Unlock()

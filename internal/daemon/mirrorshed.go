@@ -1,12 +1,12 @@
 package daemon
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
 	"syscall"
 	"time"
+
+	"clawbridge/internal/parallel"
 )
 
 // An open mirror holds its trees in memory, a few descriptors, and watches on both sides. One that is
@@ -25,35 +25,28 @@ func roomForMirrors() int {
 	return int(min(files.Cur/2/descriptorsPerMirror, maxOpenMirrors))
 }
 
-// shed closes the mirrors that have been idle for as long as a daemon may be, and the least recently
-// used of those that there is no room for. It spares any that is in a call, or is being watched.
-func (ms *mirrors) shed(ctx context.Context) {
-	if !ms.shedding.TryLock() {
-		return
-	}
+// shed makes room for a mirror. It closes those that have been idle for as long as a daemon may be,
+// and the least recently used of any that are too many, but none that is in a call or being watched.
+func (ms *mirrors) shed() {
+	ms.shedding.Lock()
 	defer ms.shedding.Unlock()
 	ms.mu.Lock()
 	used := maps.Clone(ms.used)
+	maps.DeleteFunc(used, func(key string, _ time.Time) bool { return ms.watches[key] != nil })
+	excess := len(ms.used) + 1 - roomForMirrors()
 	ms.mu.Unlock()
-	excess := len(used) - roomForMirrors()
 	if excess > 0 {
-		excess += len(used) / 16 // so that not every new mirror has to sort them all
+		excess += len(used) / 16 // so that few calls have to wait for this
 	} else {
 		maps.DeleteFunc(used, func(_ string, last time.Time) bool { return time.Since(last) < defaultIdleLife })
+		excess = len(used)
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(used), func(a, b string) int { return used[a].Compare(used[b]) }) {
-		if excess <= 0 && time.Since(used[key]) < defaultIdleLife {
-			return
-		}
-		err := ms.d.uses.exclusively(ctx, key, false, func() error {
-			if ms.watchOf(key) != nil {
-				return errInUse
+	oldest := slices.SortedFunc(maps.Keys(used), func(a, b string) int { return used[a].Compare(used[b]) })
+	parallel.Each(sandboxesAtOnce, min(excess, len(oldest)), func(i int) {
+		ms.d.uses.ifIdle(oldest[i], func() {
+			if ms.watchOf(oldest[i]) == nil {
+				logIf(ms.close(oldest[i]), "closing an idle mirror")
 			}
-			excess--
-			return ms.close(key)
 		})
-		if !errors.Is(err, errInUse) && ctx.Err() == nil {
-			logIf(err, "closing an idle mirror")
-		}
-	}
+	})
 }

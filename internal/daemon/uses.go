@@ -19,17 +19,22 @@ type use struct {
 	removed chan struct{} // closed when the removal is over; nil unless one is under way
 }
 
+// of needs u.mu.
+func (u *uses) of(key string) *use {
+	if u.byKey == nil {
+		u.byKey = map[string]*use{}
+	}
+	if u.byKey[key] == nil {
+		u.byKey[key] = &use{calls: map[*call]struct{}{}}
+	}
+	return u.byKey[key]
+}
+
 // await returns with u.mu held, once no removal is under way.
 func (u *uses) await(ctx context.Context, key string) (*use, error) {
 	for {
 		u.mu.Lock()
-		if u.byKey == nil {
-			u.byKey = map[string]*use{}
-		}
-		if u.byKey[key] == nil {
-			u.byKey[key] = &use{calls: map[*call]struct{}{}}
-		}
-		current := u.byKey[key]
+		current := u.of(key)
 		removed := current.removed
 		if removed == nil {
 			return current, nil
@@ -107,17 +112,33 @@ func (u *uses) exclusively(ctx context.Context, key string, evict bool, remove f
 	}
 	u.mu.Unlock()
 
-	defer func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		current.removed, current.emptied = nil, nil
-		close(removed)
-		u.forgetIfIdle(key)
-	}()
+	defer u.reopen(key)
 	select {
 	case <-emptied:
 		return remove()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// ifIdle is exclusively without any waiting: it does nothing to a sandbox that is in any use.
+func (u *uses) ifIdle(key string, work func()) {
+	u.mu.Lock()
+	idle := u.byKey[key] == nil
+	if idle {
+		u.of(key).removed = make(chan struct{})
+		defer u.reopen(key)
+	}
+	if u.mu.Unlock(); idle {
+		work()
+	}
+}
+
+func (u *uses) reopen(key string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	current := u.byKey[key]
+	close(current.removed)
+	current.removed, current.emptied = nil, nil
+	u.forgetIfIdle(key)
 }
