@@ -25,8 +25,8 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["${base-path}/policy/**", "${base-path}/internal/{fault,filelock,order,parallel,wire}/**", "!$test"]
-          allow: [clawbridge/internal/fault, clawbridge/policy/guarded]
+          files: ["${base-path}/policy/**", "${base-path}/internal/{abspath,fault,filelock,order,parallel,wire}/**", "!$test"]
+          allow: [clawbridge/internal/abspath, clawbridge/internal/fault, clawbridge/policy/guarded]
           deny: [{pkg: clawbridge/, desc: a leaf imports no layer}]
         fsbridge:
           list-mode: lax
@@ -37,8 +37,8 @@ linters:
         sync:
           list-mode: lax
           files: ["${base-path}/sync/**", "!$test"]
-          allow: [clawbridge/sync, clawbridge/fsbridge, clawbridge/policy, clawbridge/internal/fault, clawbridge/internal/filelock,
-            clawbridge/internal/order, clawbridge/internal/parallel, clawbridge/internal/wire]
+          allow: [clawbridge/sync, clawbridge/fsbridge, clawbridge/policy, clawbridge/internal/abspath, clawbridge/internal/fault,
+            clawbridge/internal/filelock, clawbridge/internal/order, clawbridge/internal/parallel, clawbridge/internal/wire]
           deny: [{pkg: clawbridge/, desc: sync stands on fsbridge and the leaves}]
         runner:
           files: ["${base-path}/runner/**", "${base-path}/internal/{guest,guestbin,resident}/**", "!$test"]

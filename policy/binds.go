@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/policy/guarded"
 )
@@ -131,7 +132,9 @@ func (g bindGuard) checkBlocked(source string) error {
 	}
 	for _, ours := range g.ours {
 		// A workspace usually lies in the state directory, and is no part of the state.
-		inWorkspace := func(root string) bool { return root != ours && within(root, ours) && within(source, root) }
+		inWorkspace := func(root string) bool {
+			return root != ours && abspath.Within(root, ours) && abspath.Within(source, root)
+		}
 		if withinFolded(source, ours) && !slices.ContainsFunc(g.roots, inWorkspace) {
 			return under(ours)
 		}
@@ -161,7 +164,7 @@ func (g bindGuard) checkTarget(target string) error {
 		return nil
 	}
 	for _, reserved := range []string{"/workspace", "/agent", g.spec.Docker.Workdir} {
-		if reserved != "" && (within(target, reserved) || within(reserved, target)) {
+		if reserved != "" && (abspath.Within(target, reserved) || abspath.Within(reserved, target)) {
 			return fault.WithFix(ErrReservedTarget.Errorf("the target overlaps the reserved path %s", reserved),
 				"choose another target, or set sandbox.docker.dangerouslyAllowReservedContainerTargets")
 		}
@@ -179,12 +182,12 @@ func (g bindGuard) checkRoots(bind Bind, resolved string) error {
 	for _, root := range []string{g.spec.Workspace, g.spec.Source()} {
 		realRoot := realPath(root)
 		for _, form := range []string{root, realRoot} {
-			if !within(bind.Source, form) {
+			if !abspath.Within(bind.Source, form) {
 				continue
 			}
 			direct := filepath.Join(realRoot, strings.TrimPrefix(bind.Source, form))
 			// In a mirror, a link to .git that came home would open what the mirror holds back.
-			if resolved == direct || within(resolved, realRoot) && (bind.ReadOnly || g.spec.WorkspaceMode == WorkspaceBind) {
+			if resolved == direct || abspath.Within(resolved, realRoot) && (bind.ReadOnly || g.spec.WorkspaceMode == WorkspaceBind) {
 				return nil
 			}
 		}
@@ -241,9 +244,9 @@ func bothForms(paths []string) []string {
 	return slices.Compact(forms)
 }
 
-// withinFolded is within for a file system that may ignore letter case.
+// withinFolded is [abspath.Within] for a file system that may ignore letter case.
 func withinFolded(path, dir string) bool {
-	return within(guarded.Fold(path), guarded.Fold(dir))
+	return abspath.Within(guarded.Fold(path), guarded.Fold(dir))
 }
 
 // ProtectedIn returns what a sandbox that can write the host directory dir must be kept from

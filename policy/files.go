@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 )
 
@@ -56,14 +57,8 @@ func checkOneLink(path string, info fs.FileInfo) error {
 	return nil
 }
 
-// within reports whether path is dir or lies below it. Both are clean and absolute.
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
 func withinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
+	return slices.ContainsFunc(dirs, func(dir string) bool { return abspath.Within(path, dir) })
 }
 
 // maxLinks is Linux's limit on the symlinks in one lookup.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 )
 
@@ -259,7 +260,7 @@ func (r *resolver) protect() {
 	s := r.spec
 	s.Protected = slices.Concat(s.Protected, r.includes, r.candidates(), []string{r.dotenv(), DataDir(r.state), r.file})
 	for _, dir := range r.stateDirs {
-		if !within(s.Source(), dir) {
+		if !abspath.Within(s.Source(), dir) {
 			s.Protected = append(s.Protected, dir)
 		}
 	}

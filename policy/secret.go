@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 )
 
@@ -187,7 +188,7 @@ func (p Provider) checkCommand() error {
 	if info.Mode()&fs.ModeSymlink != 0 {
 		return errSymlink(p.Path)
 	}
-	trusts := func(dir string) bool { return within(realPath(p.Path), realPath(dir)) }
+	trusts := func(dir string) bool { return abspath.Within(realPath(p.Path), realPath(dir)) }
 	if len(p.TrustedDirs) > 0 && !slices.ContainsFunc(p.TrustedDirs, trusts) {
 		return fmt.Errorf("%s is outside secrets.providers.%s.trustedDirs", p.Path, p.Name)
 	}

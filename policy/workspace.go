@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 )
 
@@ -36,13 +37,13 @@ func (s *Spec) exposedBy(dir string) string {
 	const wholes = `/bin /home /lib /lib64 /media /mnt /opt /root /sbin /srv /tmp /usr/bin /usr/lib /usr/local/bin /usr/sbin
 		/var/lib /var/log /var/tmp /private/tmp /private/var/tmp /Applications /Library /System /Users /Volumes`
 	for whole := range strings.FieldsSeq(wholes) {
-		if within(whole, dir) {
+		if abspath.Within(whole, dir) {
 			return "the system"
 		}
 	}
 	for _, system := range systemPaths() {
 		if withinFolded(dir, system) && !slices.ContainsFunc([]string{"/run/media", "/dev/shm"}, func(volume string) bool {
-			return dir != volume && within(dir, volume)
+			return dir != volume && abspath.Within(dir, volume)
 		}) {
 			return "the system"
 		}

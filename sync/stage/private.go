@@ -11,6 +11,7 @@ import (
 
 	"clawbridge/fsbridge"
 	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/abspath"
 	"clawbridge/policy"
 )
 
@@ -75,10 +76,7 @@ func readBootstrap(ctx context.Context, workspace string, name fsbridge.Path) (c
 
 // below returns the path that leads from root to file, if file is in root.
 func below(root, file string) (fsbridge.Path, bool) {
-	rel, err := filepath.Rel(root, file)
-	if rel == "." {
-		return fsbridge.Root, true
-	}
-	p, invalid := fsbridge.ParsePath(rel)
-	return p, err == nil && invalid == nil
+	rest, inside := abspath.Below(file, root)
+	p, err := fsbridge.ParsePath(rest)
+	return p, root != "" && inside && err == nil
 }

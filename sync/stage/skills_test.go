@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -381,4 +382,12 @@ func BenchmarkWarmCall(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestOnlyTheFirstProblemsAreTold(t *testing.T) {
+	w := remoteWorld(t)
+	for i := range maxProblems + 5 {
+		w.write(fmt.Sprint("managed/", i, "/SKILL.md"), "---\nname: half saved")
+	}
+	w.stage(append(slices.Repeat([]string{"no closing ---"}, maxProblems), "and 5 more")...)
 }

@@ -10,6 +10,7 @@ package stage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -122,6 +123,9 @@ func (s *Stager) reach(sb Sandbox) (conn wire.Conn, workspace string) {
 	return sb.Conn, sb.Workspace
 }
 
+// maxProblems bounds the notices of one call.
+const maxProblems = 20
+
 // Skills brings the sandbox's skills up to date. Trouble with a skill, or with their place in the
 // workspace, must not keep the agent from working: it goes to notice, once.
 func (s *Stager) Skills(ctx context.Context, sb Sandbox, notice func(string)) error {
@@ -138,6 +142,9 @@ func (s *Stager) Skills(ctx context.Context, sb Sandbox, notice func(string)) er
 		return err
 	case err != nil && !errors.Is(err, fs.ErrNotExist): // a missing workspace is for the call to report
 		problems = append(problems, strings.TrimSuffix("the skills were not refreshed: "+err.Error()+"; "+fault.FixOf(err), "; "))
+	}
+	if more := len(problems) - maxProblems; more > 0 { // a sandbox may have made them
+		problems = append(problems[:maxProblems], fmt.Sprintf("and %d more problems with skills", more))
 	}
 	for _, problem := range problems {
 		if !slices.Contains(stage.told, problem) {

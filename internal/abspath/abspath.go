@@ -1,0 +1,19 @@
+// Package abspath compares clean, absolute paths as text. It follows no symlink.
+package abspath
+
+import "strings"
+
+// Below returns name relative to dir, and whether it lies there. For dir itself that is "".
+func Below(name, dir string) (rest string, ok bool) {
+	rest, ok = strings.CutPrefix(name, strings.TrimSuffix(dir, "/"))
+	if !ok || rest != "" && rest[0] != '/' {
+		return "", false
+	}
+	return strings.TrimPrefix(rest, "/"), true
+}
+
+// Within reports whether name is dir or lies below it.
+func Within(name, dir string) bool {
+	_, ok := Below(name, dir)
+	return ok
+}
