@@ -159,6 +159,9 @@ func TestSiblingsShareTheCopyOfTheAgentsWorkspace(t *testing.T) {
 func TestSiblingsAreFoundAmongOthersAndMayBeDamaged(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.SSH, harness.Relay, perSession)
+	for i := range 1000 { // so many that the guest goes on from one listing of them
+		e.Server.Mkdir(t, fmt.Sprint(e.Server.WorkspaceRoot, "/crowd", i))
+	}
 	writeNoise(e, "a", "b/c", "b/d")
 	seedSibling(e, "first", ".")
 	e.WriteFile(e.Dir+"/other/file", "of another project")

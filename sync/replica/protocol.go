@@ -217,6 +217,7 @@ type server struct {
 	login atomic.Pointer[login]
 
 	seedsEnded atomic.Uint64
+	neighbours neighbours
 
 	mu      sync.Mutex
 	seeding map[string]*claim    // by State

@@ -257,7 +257,7 @@ func (s *server) fill(ctx context.Context, request SeedRequest, t *site, trees [
 	// Over SFTP, reading a sibling's file costs more than writing the host's.
 	lending := t.publish != nil && t.state.dir.Workers() < fsbridge.DistantWorkers
 	if lending {
-		t.lenders = t.findLenders(ctx, request)
+		t.lenders = s.findLenders(ctx, request, t)
 	}
 	state := SeedState{Borrows: len(t.lenders.places) > 0}
 	for _, part := range t.parts {

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -85,17 +84,20 @@ type lenders struct {
 	kin    bool // whether the first is
 }
 
-func (t *site) findLenders(ctx context.Context, request SeedRequest) (found lenders) {
+func (s *server) findLenders(ctx context.Context, request SeedRequest, t *site) (found lenders) {
 	place, parent := request.Place, t.state.dir
 	state := strings.TrimPrefix(place.State, place.Root+"/")
-	slices.SortFunc(t.siblings, func(a, b fsbridge.Entry) int { return cmp.Compare(b.Info.ModTime, a.Info.ModTime) })
 	for _, sign := range []tree.Path{request.kinFile(), indexFile} {
-		for _, e := range t.siblings {
+		for _, name := range slices.Backward(t.neighbours) {
 			if len(found.places) == maxLenders {
 				break
 			}
-			sibling := place.under(path.Join(path.Dir(place.Root), e.Name))
-			if _, err := parent.Stat(ctx, tree.Path(e.Name+"/"+state).Join(sign)); err == nil && !slices.Contains(found.places, sibling) {
+			if strings.Contains(name, stagingInfix) {
+				continue
+			}
+			sibling := place.under(path.Join(path.Dir(place.Root), name))
+			_, err := parent.Stat(ctx, tree.Path(name+"/"+state).Join(sign))
+			if err == nil && !slices.Contains(found.places, sibling) && s.owns(ctx, parent, tree.Path(name)) {
 				found.places, found.kin = append(found.places, sibling), found.kin || sign != indexFile
 			}
 		}

@@ -127,9 +127,9 @@ type site struct {
 	parts  []spot // the workspace, and the agent's copy
 	state  spot
 	marker marker
-	// siblings are the login's other directories beside Root.
-	siblings []fsbridge.Entry
-	lenders  lenders
+	// neighbours are the names beside Root, the oldest first.
+	neighbours []string
+	lenders    lenders
 	// empty means that the parts have only just been made.
 	empty bool
 	// publish makes the marked seed the sandbox, unless another has come first. It is nil for one
@@ -194,32 +194,30 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 		return err
 	}
 	t.opened = append(t.opened, parent)
-	var neighbours []fsbridge.Entry
-	var listing sync.WaitGroup
-	listing.Go(func() { neighbours, _ = parent.List(ctx, fsbridge.Root) }) // what cannot be found is not used
-	me, err := s.whoAmI(ctx, parent, fsbridge.Root, parentName)
-	if err == nil {
-		err = me.checkWay(ctx, s.trees, parentName)
-	}
-	if listing.Wait(); err != nil {
+	trusted := sync.OnceValues(func() (login, error) {
+		me, err := s.whoAmI(ctx, parent, fsbridge.Root, parentName)
+		if err != nil {
+			return me, err
+		}
+		return me, me.checkWay(ctx, s.trees, parentName)
+	})
+	go trusted() //nolint:errcheck // it shares the listing's round trips, which asks it again
+	if t.neighbours, err = s.neighbours.list(ctx, parent, parentName, trusted); err != nil {
 		return err
 	}
 	staging := root + stagingInfix + tree.Path(rand.Text()[:8])
 	var abandoned []tree.Path
 	t.empty = true
-	for _, entry := range neighbours {
-		name, _, unfinished := strings.Cut(entry.Name, stagingInfix)
-		switch {
-		case me.checkOwn(entry.Name, entry.Info) != nil:
-		case !unfinished:
-			t.siblings = append(t.siblings, entry)
-		case name != string(root):
-		case t.empty && !patient && parent.Rename(ctx, tree.Path(entry.Name), staging, fsbridge.NoReplace) == nil:
+	for _, name := range t.neighbours {
+		switch earlier := tree.Path(name); {
+		case !strings.HasPrefix(name, string(root)) || !strings.HasPrefix(name[len(root):], stagingInfix):
+		case t.empty && !patient && s.owns(ctx, parent, earlier) && parent.Rename(ctx, earlier, staging, fsbridge.NoReplace) == nil:
 			t.empty = false
 		default:
-			abandoned = append(abandoned, tree.Path(entry.Name))
+			abandoned = append(abandoned, earlier)
 		}
 	}
+	s.neighbours.add(parentName, staging)
 	if t.empty {
 		if err := parent.Mkdir(ctx, staging, 0o700); err != nil {
 			return err
@@ -247,8 +245,11 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 			abandoned = append(abandoned, staging)
 		}
 		// This seed or another is the sandbox now, and the rest are of no use.
+		s.neighbours.add(parentName, root)
 		for _, other := range abandoned {
-			_ = fsbridge.RemoveAll(ctx, parent, other) // its writer removes it too
+			if s.owns(ctx, parent, other) {
+				_ = fsbridge.RemoveAll(ctx, parent, other) // its writer removes it too
+			}
 		}
 		return err == nil, nil
 	}
@@ -256,6 +257,12 @@ func (s *server) besideRoot(ctx context.Context, place Place, patient bool, t *s
 }
 
 const stagingInfix = ".seed-"
+
+// owns checks a neighbour again, since another user may have taken its name once it was gone.
+func (s *server) owns(ctx context.Context, parent fsbridge.FS, name tree.Path) bool {
+	info, err := parent.Stat(ctx, name)
+	return err == nil && s.login.Load().checkOwn(string(name), info) == nil
+}
 
 // makeBelow makes the directories inside top, but never top again once it was taken over.
 func makeBelow(ctx context.Context, dir fsbridge.FS, top tree.Path, inside string) error {
