@@ -86,15 +86,25 @@ func TestAnotherBuildReplacesTheDaemonButCutsNoCall(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Host)
 	newer := otherBuild(e)
-	cmd := e.Command("run", "--", "sh", "-c", "echo ready; cat")
+	older := e.Dir + "/older"
+	e.Succeed(e.Program("cp", harness.Binary, older))
+	cmd := e.Program(older, "run", "--", "sh", "-c", "echo ready; cat")
 	input, err := cmd.StdinPipe()
 	e.Check(err)
 	k := startTalk(e, cmd)
 	k.line()
 	old := e.DaemonPID()
+	var job struct{ Details struct{ SessionID string } }
+	e.MustJSON(&job, "run", "exec", `{"command": "sleep 600", "background": true}`)
+	e.Succeed(e.Program("install", newer, older)) // the upgrade
 
-	if got := e.Start(e.Program(newer, "run", "--", "true"))(); got.Code != 125 || !strings.HasPrefix(got.Stderr, "newer-build: the daemon (pid") {
-		t.Errorf("beside a running command: %+v", got)
+	// Beside a running command, the old build does the work.
+	for stdin, args := range map[string][]string{"piped": {"run", "--", "cat"}, `{"command": "echo piped"}`: {"run", "exec", "-"}} {
+		beside := e.Program(newer, args...)
+		beside.Stdin = strings.NewReader(stdin)
+		if got := e.Start(beside)(); got.Code != 0 || !strings.Contains(got.Stdout, "piped") || !strings.HasPrefix(got.Stderr, "newer-build: the daemon (pid") {
+			t.Errorf("%q: %+v", args, got)
+		}
 	}
 	input.Close()
 	if got := k.wait(); got.Code != 0 {
@@ -103,6 +113,9 @@ func TestAnotherBuildReplacesTheDaemonButCutsNoCall(t *testing.T) {
 	e.Succeed(e.Program(newer, "run", "--", "true"))
 	if pid := e.DaemonPID(); pid == old || pid == 0 {
 		t.Errorf("the daemon is %d, and was %d", pid, old)
+	}
+	if got := e.Succeed(e.Program(newer, "run", "process", `{"action": "list"}`)); !strings.Contains(got, job.Details.SessionID+" running") {
+		t.Errorf("the new build lists %s", got)
 	}
 }
 

@@ -40,5 +40,6 @@ func (a *app) callTool(ctx context.Context, name, arguments string) jsonapi.Repl
 	a.warnOfDefaults(spec)
 	line := daemon.NewLine(a)
 	defer line.Close()
+	line.OnFailure = func(err error) { a.giveWay(err, json) }
 	return line.CallTool(ctx, spec, name, json)
 }
