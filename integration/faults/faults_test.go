@@ -29,9 +29,11 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"regexp"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -99,16 +101,19 @@ func TestFaults(t *testing.T) {
 	for _, l := range lanes {
 		l.backend.prepare(t)
 	}
+	// An interrupt ends the run with its tally, and leaves no mount behind.
+	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	var running sync.WaitGroup
 	for i, l := range lanes {
 		running.Go(func() {
 			// A world in which a check has failed is replaced, so that one finding hides no other.
-			for next, fit := 0, true; next < len(l.faults) && fit; {
+			for next, fit := 0, true; next < len(l.faults) && fit && ctx.Err() == nil; {
 				fit = false
 				t.Run(fmt.Sprintf("%s-%d-from-%d", l.backend.name, i, next), func(t *testing.T) {
 					w := newWorld(t, l.backend)
 					w.round(calm, rand.New(rand.NewPCG(*seed, 0)), results)
-					for fit = !t.Failed(); next < len(l.faults) && !t.Failed(); {
+					for fit = !t.Failed(); next < len(l.faults) && !t.Failed() && ctx.Err() == nil; {
 						next++
 						w.round(l.faults[next-1], rand.New(rand.NewPCG(*seed, uint64(i<<32|next))), results)
 					}
@@ -117,6 +122,9 @@ func TestFaults(t *testing.T) {
 		})
 	}
 	running.Wait()
+	if ctx.Err() != nil {
+		t.Error("interrupted")
+	}
 	if t.Failed() || testing.Verbose() {
 		results.print(time.Since(start))
 	}
