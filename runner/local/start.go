@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"clawbridge/internal/fault"
 	"clawbridge/internal/resident"
 	"clawbridge/internal/wire"
@@ -91,8 +93,23 @@ func (m *machine) startStage(who user, trees []*os.File) (*stage, error) {
 		ours.Close()
 		return nil, forbidden(fmt.Errorf("creating namespaces: %w", cause(err)))
 	}
-	go cmd.Wait() //nolint:errcheck // only reaps; it ends with the sandbox or with us
+	go reap(cmd)
 	return &stage{cmd.Process.Pid, ours}, nil
+}
+
+// reap waits in the poller first, since Wait would hold a thread for as long as the sandbox lives.
+func reap(cmd *exec.Cmd) {
+	if fd, err := unix.PidfdOpen(cmd.Process.Pid, unix.PIDFD_NONBLOCK); err == nil {
+		process := os.NewFile(uintptr(fd), "sandbox")
+		defer process.Close()
+		if conn, err := process.SyscallConn(); err == nil {
+			_ = conn.Read(func(fd uintptr) bool { // if this fails, Wait does the waiting
+				ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+				return ended != 0
+			})
+		}
+	}
+	_ = cmd.Wait()
 }
 
 // run sends the blueprint and waits until the guest has taken over.
