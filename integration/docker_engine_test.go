@@ -94,7 +94,9 @@ func TestDockerEngineOverSSH(t *testing.T) {
 	wrapper := fmt.Sprintf("#!/bin/sh\nexec %s -F %s \"$@\"\n", need.Program(t, "ssh"), server.SSHConfig(server.Port))
 	c.Succeed(c.Program("install", "-D", c.WriteFile(c.Dir+"/wrapper", wrapper), c.Dir+"/bin/ssh"))
 	socket := dockerd.Shared(t).Socket
-	c.Environ = append(c.Environ, "PATH="+c.Dir+"/bin:"+os.Getenv("PATH"), "DOCKER_HOST=ssh://nobody-here@"+sshd.Alias+socket)
+	// One in the workspace may be the sandbox's work, and is never run.
+	c.Succeed(c.Program("install", "-D", c.WriteFile(c.Dir+"/planted", "#!/bin/sh\nexit 1\n"), c.Workspace+"/bin/ssh"))
+	c.Environ = append(c.Environ, "PATH="+c.Workspace+"/bin:"+c.Dir+"/bin:"+os.Getenv("PATH"), "DOCKER_HOST=ssh://nobody-here@"+sshd.Alias+socket)
 	c.refuses("Permission denied")
 	c.Environ = append(c.Environ, "DOCKER_HOST=ssh://"+sshd.Alias+socket)
 	c.prints("echo afar", "afar")

@@ -11,6 +11,7 @@ import (
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
 	"clawbridge/runner"
+	"clawbridge/runner/confine"
 	"clawbridge/runner/ssh"
 )
 
@@ -169,7 +170,7 @@ func explainMounts(spec *policy.Spec, layout runner.Layout) []ExplainedMount {
 	if layout.Agent != "" {
 		mounts = append(mounts, ExplainedMount{spec.Workspace, layout.Agent, false, "agent"})
 	} else if spec.WorkspaceMode == policy.WorkspaceBind {
-		for _, skills := range []string{"skills", ".agents/skills"} {
+		for _, skills := range confine.OwnSkills() {
 			source := filepath.Join(spec.Source(), skills)
 			if info, err := os.Lstat(source); err == nil && info.IsDir() {
 				mounts = append(mounts, ExplainedMount{source, path.Join(layout.Workspace, skills), false, "protectedSkill"})

@@ -15,12 +15,15 @@ import (
 	"clawbridge/sync/stage"
 )
 
+// OwnSkills are the directories in which a workspace keeps its skills.
+func OwnSkills() []string { return []string{"skills", ".agents/skills"} }
+
 // skillOverlays returns the read-only mounts over the skills in a writable workspace.
 func skillOverlays(spec *policy.Spec, view View, plan Plan) ([]Mount, error) {
 	var overlays []Mount
 	workspace, bound := plan.Find(RoleWorkspace)
 	if bound && !workspace.ReadOnly {
-		for _, rel := range []string{"skills", ".agents/skills"} {
+		for _, rel := range OwnSkills() {
 			if overlay := workspace.below(RoleSkills, rel); isRealDir(overlay.Source) {
 				overlays = append(overlays, overlay)
 			}

@@ -24,6 +24,7 @@ import (
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/runner/confine"
+	sshclient "clawbridge/runner/ssh/client"
 )
 
 // Labels of our own: OpenClaw's would make it recreate our containers.
@@ -62,12 +63,12 @@ func stateFile(spec *policy.Spec, name string) string {
 	return filepath.Join(policy.DataDir(spec.StateDir), "docker", name)
 }
 
-func connectFor(ctx context.Context, caller runner.Caller) (*Engine, error) {
+func connectFor(ctx context.Context, spec *policy.Spec, caller runner.Caller) (*Engine, error) {
 	environ, err := caller.Environ(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return Connect(ctx, environ)
+	return Connect(ctx, sshclient.Environ(environ).Avoiding(spec.Source()))
 }
 
 // Open implements [runner.Backend].
@@ -76,7 +77,7 @@ func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller
 }
 
 func open(ctx context.Context, spec *policy.Spec, caller runner.Caller, service *Service) (runner.Machine, error) {
-	engine, err := connectFor(ctx, caller)
+	engine, err := connectFor(ctx, spec, caller)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +91,7 @@ func open(ctx context.Context, spec *policy.Spec, caller runner.Caller, service 
 
 // Remove implements [runner.Backend].
 func (Backend) Remove(ctx context.Context, spec *policy.Spec, caller runner.Caller) error {
-	engine, err := connectFor(ctx, caller)
+	engine, err := connectFor(ctx, spec, caller)
 	if err != nil {
 		return err
 	}
@@ -106,7 +107,7 @@ func (Backend) Remove(ctx context.Context, spec *policy.Spec, caller runner.Call
 
 // Running implements [runner.Backend].
 func (Backend) Running(ctx context.Context, spec *policy.Spec, caller runner.Caller) (bool, error) {
-	engine, err := connectFor(ctx, caller)
+	engine, err := connectFor(ctx, spec, caller)
 	if err != nil {
 		return false, err
 	}

@@ -11,13 +11,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"clawbridge/internal/fault"
+	sshclient "clawbridge/runner/ssh/client"
 )
 
 // An endpoint says where an engine is.
@@ -29,31 +29,19 @@ type endpoint struct {
 	skipVerify bool
 }
 
-// An environment is the caller's.
-type environment []string
-
-func (e environment) get(name string) string {
-	for _, entry := range slices.Backward(e) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
 // findEndpoint chooses as the Docker CLI does: DOCKER_HOST, DOCKER_CONTEXT, the current context,
 // and else the first of sockets that exists.
-func findEndpoint(env environment, sockets []string) (endpoint, error) {
-	configDir := cmp.Or(env.get("DOCKER_CONFIG"), filepath.Join(env.get("HOME"), ".docker"))
-	if host := env.get("DOCKER_HOST"); host != "" {
+func findEndpoint(env sshclient.Environ, sockets []string) (endpoint, error) {
+	configDir := cmp.Or(env.Get("DOCKER_CONFIG"), filepath.Join(env.Get("HOME"), ".docker"))
+	if host := env.Get("DOCKER_HOST"); host != "" {
 		found := endpoint{host: host, origin: "DOCKER_HOST"}
-		if verify := env.get("DOCKER_TLS_VERIFY") != ""; verify || env.get("DOCKER_TLS") != "" {
-			found.tlsDir, found.skipVerify = cmp.Or(env.get("DOCKER_CERT_PATH"), configDir), !verify
+		if verify := env.Get("DOCKER_TLS_VERIFY") != ""; verify || env.Get("DOCKER_TLS") != "" {
+			found.tlsDir, found.skipVerify = cmp.Or(env.Get("DOCKER_CERT_PATH"), configDir), !verify
 		}
 		return found, nil
 	}
 	var config struct{ CurrentContext string }
-	if config.CurrentContext = env.get("DOCKER_CONTEXT"); config.CurrentContext == "" {
+	if config.CurrentContext = env.Get("DOCKER_CONTEXT"); config.CurrentContext == "" {
 		if err := readJSON(filepath.Join(configDir, "config.json"), &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return endpoint{}, fault.WithFix(err, "repair that file, or set DOCKER_HOST")
 		}
@@ -71,8 +59,8 @@ func findEndpoint(env environment, sockets []string) (endpoint, error) {
 }
 
 // usualSockets are Docker's, and then Podman's.
-func usualSockets(env environment) []string {
-	runtimeDir := cmp.Or(env.get("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Getuid()))
+func usualSockets(env sshclient.Environ) []string {
+	runtimeDir := cmp.Or(env.Get("XDG_RUNTIME_DIR"), fmt.Sprintf("/run/user/%d", os.Getuid()))
 	return []string{"/var/run/docker.sock", runtimeDir + "/docker.sock", runtimeDir + "/podman/podman.sock", "/run/podman/podman.sock"}
 }
 

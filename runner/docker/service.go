@@ -54,7 +54,7 @@ func (s Service) Open(ctx context.Context, spec *policy.Spec, caller runner.Call
 // WhyStopped explains a service's container that has stopped, or does so within a moment. For any
 // other it returns nil. Its program may fail before the guest can be entered.
 func WhyStopped(ctx context.Context, spec *policy.Spec, caller runner.Caller) error {
-	engine, err := connectFor(ctx, caller)
+	engine, err := connectFor(ctx, spec, caller)
 	if err != nil {
 		return nil
 	}

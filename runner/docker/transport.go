@@ -12,8 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
-	"time"
 
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
@@ -31,7 +29,7 @@ func (e endpoint) socket() string {
 	return ""
 }
 
-func (e endpoint) dialler(env environment) (dialler, error) {
+func (e endpoint) dialler(env sshclient.Environ) (dialler, error) {
 	if socket := e.socket(); socket != "" {
 		return func(context.Context) (net.Conn, error) {
 			conn, err := wire.DialUnix(socket)
@@ -50,7 +48,7 @@ func (e endpoint) dialler(env environment) (dialler, error) {
 		return nil, fault.WithFix(fmt.Errorf("%s names the engine %q", e.origin, e.host), "write unix:///PATH, tcp://HOST:PORT or ssh://[USER@]HOST[:PORT]")
 	}
 	if address.Scheme == "ssh" {
-		return sshDialler(address, env)
+		return sshDialler(address, env), nil
 	}
 	dial, port := new(net.Dialer).DialContext, "2375"
 	if e.tlsDir != "" {
@@ -66,11 +64,7 @@ func (e endpoint) dialler(env environment) (dialler, error) {
 }
 
 // sshDialler runs `docker system dial-stdio` through the user's own ssh, as the Docker CLI does.
-func sshDialler(address *url.URL, env environment) (dialler, error) {
-	program, err := lookPath("ssh", env)
-	if err != nil {
-		return nil, fault.WithFix(err, "install an ssh client, which an ssh:// engine needs")
-	}
+func sshDialler(address *url.URL, env sshclient.Environ) dialler {
 	args := []string{"-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15"}
 	if name := address.User.Username(); name != "" {
 		args = append(args, "-l", name)
@@ -83,21 +77,13 @@ func sshDialler(address *url.URL, env environment) (dialler, error) {
 		remote += " --host " + sshclient.Quote("unix://"+address.Path)
 	}
 	args = append(args, "--", address.Hostname(), remote+" system dial-stdio")
-	return func(context.Context) (net.Conn, error) {
-		cmd := exec.Command(program, args...)
-		cmd.Env = env
-		return startConn(cmd)
-	}, nil
-}
-
-// lookPath searches the caller's PATH, not the daemon's.
-func lookPath(name string, env environment) (string, error) {
-	for _, dir := range filepath.SplitList(env.get("PATH")) {
-		if found, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
-			return found, nil
+	return func(ctx context.Context) (net.Conn, error) {
+		cmd, err := env.Command(context.WithoutCancel(ctx), "ssh", args...)
+		if err != nil {
+			return nil, fmt.Errorf("an ssh:// engine needs an ssh client: %w", err)
 		}
+		return startConn(cmd)
 	}
-	return "", &exec.Error{Name: name, Err: exec.ErrNotFound}
 }
 
 // A commandConn talks to a program's stdin and stdout.
@@ -115,8 +101,6 @@ func startConn(cmd *exec.Cmd) (net.Conn, error) {
 	defer far.Close()
 	var stderr tail
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, &stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.WaitDelay = time.Second // a ControlMaster that it started keeps stderr open
 	if err := cmd.Start(); err != nil {
 		near.Close()
 		return nil, err

@@ -131,14 +131,8 @@ func standardPath() []string {
 // systemPath keeps those directories of the caller's PATH that the sandbox has anyway, so that it
 // finds the same go or java, and nothing of the user's home.
 func (m *machine) systemPath(hidden []string) string {
-	var callers string
-	for _, entry := range m.environ {
-		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
-			callers = value
-		}
-	}
 	var dirs []string
-	for _, dir := range slices.Concat(filepath.SplitList(callers), standardPath()) {
+	for _, dir := range slices.Concat(filepath.SplitList(m.callersPath), standardPath()) {
 		dir = filepath.Clean(dir)
 		if !inSystem(dir) && filepath.IsAbs(dir) {
 			dir, _ = filepath.EvalSymlinks(dir) // a Nix profile leads into the store

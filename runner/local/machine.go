@@ -18,27 +18,28 @@ import (
 	"clawbridge/policy"
 	"clawbridge/runner"
 	"clawbridge/runner/confine"
+	sshclient "clawbridge/runner/ssh/client"
 )
 
 // A machine is one sandbox, as one build of this program reaches it.
 type machine struct {
 	*confine.Survey // as of Open
 
-	spec    *policy.Spec
-	dir     string
-	environ []string      // the caller's; see [machine.systemPath]
-	serving confine.Stamp // of the guest that Open settled on
+	spec        *policy.Spec
+	dir         string
+	callersPath string        // see [machine.systemPath]
+	serving     confine.Stamp // of the guest that Open settled on
 }
 
 var _ runner.Perishable = (*machine)(nil)
 
 // Open implements [runner.Backend].
 func (Backend) Open(ctx context.Context, spec *policy.Spec, caller runner.Caller) (runner.Machine, error) {
-	m := &machine{spec: spec, dir: dirOf(spec)}
-	var err error
-	if m.environ, err = caller.Environ(ctx); err != nil {
+	environ, err := caller.Environ(ctx)
+	if err != nil {
 		return nil, err
 	}
+	m := &machine{spec: spec, dir: dirOf(spec), callersPath: sshclient.Environ(environ).Get("PATH")}
 	unlock, err := lock(ctx, m.dir)
 	if err != nil {
 		return nil, err
