@@ -7,15 +7,17 @@ import (
 	"time"
 
 	"clawbridge/integration/harness"
+	"clawbridge/integration/slowlink"
 	"clawbridge/integration/trees"
 )
 
 // A treeWork is a script that is timed once in a mount.
 type treeWork struct {
 	name, script string
-	warm         bool // in the mount as the work before left it
-	writes       bool // until all has arrived
-	ours         bool // the peers would take minutes
+	warm         bool   // in the mount as the work before left it
+	writes       bool   // until all has arrived
+	ours         bool   // the peers would take minutes
+	without      string // a peer that would
 }
 
 // timeWorks runs the works in each mount. Scripts find a scratch directory of the host in $OUT, and
@@ -24,7 +26,7 @@ func (m *mountBench) timeWorks(works ...treeWork) {
 	for _, work := range works {
 		var contenders []harness.Contender
 		for i, mounter := range m.mounters {
-			if i > 0 && (work.ours || mounter.cold == nil) {
+			if i > 0 && (work.ours || work.without == mounter.name || mounter.cold == nil) {
 				continue
 			}
 			script := fmt.Sprintf("OUT=%s/out; NEW=%s.new; { %s; } >$OUT.txt", m.Dir, mounter.name, work.script)
@@ -43,16 +45,16 @@ func (m *mountBench) timeWorks(works ...treeWork) {
 			continue
 		}
 		// The bytes say how far the time is from the link's limit.
-		ours, work := contenders[0].Work, work.name
-		var bytes int64
+		var counts slowlink.Counts
+		ours := contenders[0].Work
 		contenders[0].Work = func() {
 			before := m.Link.Counts()
 			ours()
-			counts := m.Link.Counts().Since(before)
-			bytes = max(counts.Up, counts.Down)
+			counts = m.Link.Counts().Since(before)
 		}
-		harness.Compare(m.b, work, 1, contenders...)
-		harness.Note(m.b, "    its %d KB need %d ms", bytes>>10, bytes*8/100_000)
+		harness.Compare(m.b, work.name, 1, contenders...)
+		bytes := max(counts.Up, counts.Down)
+		harness.Note(m.b, "    ours: %d round trips; %d KB, for which the link needs %d ms", counts.RoundTrips, bytes>>10, bytes*8/100_000)
 	}
 }
 
@@ -61,17 +63,17 @@ func (m *mountBench) add(tree trees.Tree) {
 	m.own(".")
 }
 
-// part returns what to work on: all, or on the far link a part that the peers get through.
-func (m *mountBench) part(all, far string) string {
+// byLink chooses between the two.
+func (m *mountBench) byLink(near, far string) string {
 	if m.Link != nil {
 		return far
 	}
-	return all
+	return near
 }
 
 func (m *mountBench) nodeModules() {
 	m.add(trees.NodeModules)
-	part := "node_modules/" + m.part("openai", "qs")
+	part := "node_modules/" + m.byLink("zod", "express")
 	m.Succeed(m.Program("tar", "-C", m.remote, "-cf", m.Dir+"/out.tar", part))
 	m.timeWorks(
 		treeWork{name: "find in node_modules", script: "find node_modules -printf %s", ours: true},
@@ -99,8 +101,8 @@ func (m *mountBench) history() {
 func (m *mountBench) wide() {
 	m.add(trees.Wide)
 	m.timeWorks(
-		treeWork{name: "stat of one file among 100,000", script: "stat " + trees.Wide.File},
-		treeWork{name: "create one there", script: "echo x >wide/$NEW", writes: true},
+		treeWork{name: "stat of one file among 100,000", script: "stat " + trees.Wide.File, without: m.byLink("", "rclone")},
+		treeWork{name: "create one there", script: "echo x >wide/$NEW", writes: true, without: m.byLink("", "rclone")},
 		treeWork{name: "ls -l there", script: "ls -l wide", ours: m.Link != nil},
 		treeWork{name: "the same again", script: "ls -l wide", ours: m.Link != nil, warm: true},
 		treeWork{name: "20 times, create one and list", script: "for i in $(seq 20); do : >wide/$NEW$i; ls -f wide | head -1; done", ours: true, warm: true})

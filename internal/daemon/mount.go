@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
+	"clawbridge/runner/confine"
 )
 
 // MountArgs is the command line of `mount DIR`. Dir is absolute and has no symlink in it.
@@ -145,18 +145,14 @@ func (ms *mounts) at(dir string) []*mounted {
 	return ms.matching(func(m *mounted) bool { return m.record.Dir == dir })
 }
 
-func pathWithin(p, dir string) bool {
-	return p == dir || strings.HasPrefix(p, strings.TrimSuffix(dir, "/")+"/")
-}
-
 // refuseWorkspaceInMount keeps the daemon out of its own mounts, and a sandbox's files from
 // becoming a workspace that the host trusts.
 func (ms *mounts) refuseWorkspaceInMount(_ context.Context, _ *call, sb *runner.Sandbox) error {
 	for _, m := range ms.matching((*mounted).attached) {
-		if workspace := sb.Spec.Source(); pathWithin(workspace, m.record.Dir) {
+		if workspace := sb.Spec.Source(); confine.Within(workspace, m.record.Dir) {
 			return fault.WithFix(fmt.Errorf("the workspace %s lies in the mount at %s", workspace, m.record.Dir),
 				"to reach the mounted sandbox, pass --workspace %s", m.record.Spec.Workspace)
-		} else if pathWithin(m.record.Dir, workspace) && sb.Spec.Sandboxed {
+		} else if confine.Within(m.record.Dir, workspace) && sb.Spec.Sandboxed {
 			return fault.WithFix(fmt.Errorf("the workspace %s holds the mount at %s", workspace, m.record.Dir), "unmount it first")
 		}
 	}
@@ -200,7 +196,7 @@ func (ms *mounts) checkPlace(spec *policy.Spec, dir string) error {
 		if resolved, err := filepath.EvalSymlinks(place); err == nil {
 			place = resolved
 		}
-		if pathWithin(dir, place) || pathWithin(place, dir) {
+		if confine.Within(dir, place) || confine.Within(place, dir) {
 			return fault.WithFix(fmt.Errorf("cannot mount at %s: it overlaps %s %s", dir, what, place), "choose an empty directory outside it")
 		}
 	}

@@ -135,9 +135,6 @@ func (s *Store) tail() *segment {
 		if !last.sealed && last.charged < s.limit/segmentCount {
 			return last
 		}
-		if last.sealed && last.charged == 0 {
-			return nil
-		}
 		last.flush()
 		number = last.number + 1
 	}
@@ -154,7 +151,8 @@ func (s *Store) tail() *segment {
 		return nil
 	}
 	if _, err := seg.index.WriteString(indexHeader); err != nil {
-		seg.sealed = true
+		s.segments = s.segments[:len(s.segments)-1] // the next block tries again
+		seg.remove()
 		return nil
 	}
 	return seg
@@ -162,14 +160,18 @@ func (s *Store) tail() *segment {
 
 func (s *Store) dropOldest() {
 	seg := s.segments[0]
-	s.segments, seg.dropped = s.segments[1:], true
+	s.segments = s.segments[1:]
 	for _, key := range seg.keys {
 		s.saved[key] = slices.DeleteFunc(s.saved[key], func(b *Block) bool { return b.segment == seg || b.segment == nil })
 		if len(s.saved[key]) == 0 {
 			delete(s.saved, key)
 		}
 	}
-	seg.keys = nil
+	seg.remove()
+}
+
+func (seg *segment) remove() {
+	seg.keys, seg.dropped = nil, true
 	for _, file := range []*os.File{seg.data, seg.index} {
 		file.Close()
 		os.Remove(file.Name())
