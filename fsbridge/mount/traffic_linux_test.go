@@ -140,3 +140,15 @@ func TestHolesAreNotSent(t *testing.T) {
 	r.atMost("bytes", bytesOf(r.cost(func() { r.equal(r.sh("cksum f"), r.run("cksum f")) })), 200<<10)
 	r.equal(r.sh("echo x | dd of=f bs=1 seek=1000000 conv=notrunc status=none; dd if=f iflag=direct bs=64k status=none | cksum"), r.run("cksum <f"))
 }
+
+func TestReadingAllOverAFileDoesNotWaitForEachBlock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, far, inSandbox("yes | head -c 8M >pack"))
+	file := r.open("pack", os.O_RDONLY)
+	r.atMost("round trips for 128 blocks", r.cost(func() {
+		for i := range int64(128) {
+			_, err := file.ReadAt(make([]byte, 10), i*37%128<<16)
+			r.check(err)
+		}
+	}).RoundTrips, 50)
+}

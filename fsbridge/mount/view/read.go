@@ -47,9 +47,16 @@ func (v *View) Read(c Caller, handleID uint64, buf []byte, offset int64) (int, e
 func (v *View) read(c Caller, n *node, buf []byte, offset int64, r *run) (int, error) {
 	f := v.fileOf(n)
 	if v.connected() {
-		v.fetchMissing(n, offset, offset+int64(len(buf)), v.fetchNow)
+		missed := false
+		v.fetchMissing(n, offset, offset+int64(len(buf)), func(ft *fetch) bool {
+			missed = true
+			return v.fetchNow(ft)
+		})
 		if r != nil {
 			v.readAhead(n, r, offset, int64(len(buf)))
+		}
+		if missed && !v.feed.near() && v.settledInGuest(n) {
+			v.readAround(n, offset)
 		}
 	}
 	done, tries := 0, 0
@@ -124,4 +131,23 @@ func (v *View) readAhead(n *node, r *run, offset, size int64) {
 		return
 	}
 	r.ahead = v.fetchMissing(n, from, until, v.fetchAhead)
+}
+
+// readAround fetches the rest of a region of which a good share has been wanted, in whatever order,
+// as in git's packs and in databases. More misses there would take longer than that.
+func (v *View) readAround(n *node, offset int64) {
+	for _, region := range [...]struct{ bytes, share int64 }{{maxReadAhead / 4, 6}, {maxReadAhead, 3}} {
+		start := offset - offset%region.bytes
+		end := min(start+region.bytes, n.info.Size)
+		var wanted int64
+		for index := start / blockBytes; index < blockCount(end); index++ {
+			if n.file.fetching(index) != nil || v.options.Cache.Has(n.file.blocks[index]) {
+				wanted += blockBytes
+			}
+		}
+		if wanted*region.share >= end-start {
+			v.fetchMissing(n, offset, end, v.fetchAhead)
+			v.fetchMissing(n, start, offset, v.fetchAhead)
+		}
+	}
 }
