@@ -104,7 +104,7 @@ func (m *mountBench) compare(work, preparation, script string, writes bool) {
 }
 
 func (m *mountBench) own(path string) {
-	m.Succeed(m.Program("chown", "-R", "--reference", m.remote, filepath.Join(m.remote, path)))
+	m.Succeed(m.Program("chown", "-R", fmt.Sprint(m.Server.UID), filepath.Join(m.remote, path)))
 }
 
 func (m *mountBench) copyGoSource(sub string) {
