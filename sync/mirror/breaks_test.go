@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"clawbridge/sync/mirror"
 )
@@ -12,22 +13,38 @@ import (
 func TestRemovingTheWorkspaceDuringACallDeletesNothingAndFailsTheCall(t *testing.T) {
 	t.Parallel()
 	for _, end := range []string{"rmdir workspace", "rmdir workspace; mkdir workspace", "rm -r workspace state"} {
-		w := newWorld(t)
-		w.sh(w.here, "mkdir -p d/e; echo 1 > d/e/f; echo 2 > g")
-		w.turn("echo 3 > theirs")
-		before := show(snapshot(w.here))
-		err := w.tryTurn(func() {
-			w.turn("rm d/e/f theirs")
-			w.turn("rm -r d g")
-			w.sh(w.dir+"/sandbox", end)
-		})
-		if err == nil || !strings.Contains(err.Error(), "was removed meanwhile") {
-			t.Errorf("%s: %v", end, err)
+		for !wipeDuringACall(newWorld(t), end) {
+			t.Log("the machine stalled, so that was no single removal")
 		}
+	}
+}
+
+// wipeDuringACall reports whether it got through without a pause that the sandbox may take for an end.
+func wipeDuringACall(w *world, end string) bool {
+	w.sh(w.here, "mkdir -p d/e; echo 1 > d/e/f; echo 2 > g")
+	w.turn("echo 3 > theirs")
+	before, stalled := show(snapshot(w.here)), false
+	err := w.tryTurn(func() {
+		last := time.Now()
+		step := func(do func()) {
+			began := time.Now()
+			do()
+			stalled, last = stalled || time.Since(last) >= time.Second, began
+		}
+		for _, p := range []string{"theirs", "d/e/f", "d", "g"} {
+			step(func() { w.check(w.tryTurn(func() { w.check(os.RemoveAll(w.there + "/" + p)) })) })
+		}
+		step(func() { w.sh(w.dir+"/sandbox", end) })
+	})
+	if err == nil || !strings.Contains(err.Error(), "was removed meanwhile") {
+		w.t.Errorf("%s: %v", end, err)
+	}
+	if !stalled {
 		w.expect(end, show(snapshot(w.here)), before)
 		w.turn("true")
 		w.expectSame()
 	}
+	return !stalled
 }
 
 // One side writes twice, with a crash at any step of copying the first version.

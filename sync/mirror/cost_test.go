@@ -159,12 +159,14 @@ func TestANewFileOfSomeMegabytesComesWithTheCallsEnd(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.turn("echo small > grows")
-	w.check(w.tryTurn(func() {
-		w.sh(w.there, "head -c 3000000 /dev/urandom > new; head -c 2000000 /dev/urandom > grows")
-		w.host.stepping.Lock()
-		defer w.host.stepping.Unlock()
-		w.host.step = func(*machine) { w.sh(w.there, "rm -f new grows") } // so a fetch would find nothing
-	}))
+	w.host.stepping.Lock()
+	w.host.step = func(*machine) {
+		if _, err := os.Stat(w.dir + "/host/history/2"); err == nil && w.fetched.Load() < 5_000_000 {
+			t.Error("the host began before it had the contents")
+		}
+	}
+	w.host.stepping.Unlock()
+	w.turn("head -c 3000000 /dev/urandom > new; head -c 2000000 /dev/urandom > grows")
 	w.expect("the host", w.sh(w.here, "cat new grows | wc -c"), "5000000")
 }
 
