@@ -96,10 +96,10 @@ func TestAFloodingGuestIsCutOff(t *testing.T) {
 			return s.Send(none)
 		}), "sync", "two million", 1000},
 		{"a seed's listing without end", "sync.seed", endlessly(func(int) any { return nulls }, replica.SeedState{}), "sync", "two million", 600},
-		{"a message that is small only on the wire", "mount.feed", hollowListings, "mount BOX", "1048576 items", 200},
+		{"a message that is small only on the wire", "mount.feed", hollowListings, "mount", "1048576 items", 200},
 		{"a directory without end", "mount.feed", endlessly(func(int) any {
 			return protocol.Report{Listings: []protocol.Listing{{More: true, Entries: slices.Repeat([]fsbridge.Entry{{Name: longName}}, 2000)}}}
-		}), "mount BOX", "", 800},
+		}), "mount", "", 800},
 		{"an answer over the limit", "tools.call", func(_ context.Context, s *wire.Stream) error {
 			_, err := s.Write([]byte{0xff, 0xff, 0xff, 0xff})
 			return err
@@ -107,9 +107,9 @@ func TestAFloodingGuestIsCutOff(t *testing.T) {
 	} {
 		t.Run(flood.name, func(t *testing.T) {
 			w := newHostileWorld(t, "mirror")
-			command := flood.command
-			if strings.Contains(command, "BOX") {
-				command = strings.Replace(command, "BOX", newMountPoint(w.Env, "box").dir, 1)
+			command := strings.Fields(flood.command)
+			if flood.command == "mount" {
+				command = append(command, newMountPoint(w.Env, "box").dir)
 			}
 			w.guest.Instead("mount.read", liar.Stall) // the real guest knows nothing of that feed
 			w.guest.Instead("mount.list", liar.Stall)
@@ -118,7 +118,7 @@ func TestAFloodingGuestIsCutOff(t *testing.T) {
 				w.guest.Instead(flood.method, func(context.Context, *wire.Stream) error { return syscall.ENOENT })
 				return flood.answer(ctx, s)
 			})
-			result := w.Try(strings.Fields(command)...)
+			result := w.Try(command...)
 			t.Logf("the daemon peaked at %d MiB", peakMemory(w.Env, w.DaemonPID()))
 			if result.Code == 0 || !strings.Contains(result.Stdout+result.Stderr, flood.refusal) {
 				t.Errorf("want a refusal that says %q, got %+v", flood.refusal, result)
