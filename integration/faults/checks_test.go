@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"clawbridge/integration/harness"
 	"clawbridge/integration/sshd"
 	"clawbridge/internal/daemon"
 	"clawbridge/sync/mirror"
@@ -235,7 +236,10 @@ func descriptors(pid int) (targets []string) {
 
 func (r *round) usage() usage {
 	var status daemon.Status
-	r.MustJSON(&status, "daemon", "status", "--json")
+	harness.Eventually(r.T, "the guest has answered in time to be counted", func() bool {
+		r.MustJSON(&status, "daemon", "status", "--json")
+		return status.GuestGoroutines > 0
+	})
 	return usage{
 		"goroutines in the daemon": status.Goroutines, "descriptors in the daemon": len(descriptors(status.PID)),
 		"goroutines in the guest": status.GuestGoroutines, "descriptors in the guest": len(descriptors(r.guest())),
@@ -268,7 +272,7 @@ func (r *round) checkLeaks() {
 			return fmt.Sprintf("there are %d mounts on the mount point", mounts)
 		}
 		for what, count := range r.usage() {
-			if count > r.usual[what]+leeway || count == 0 {
+			if count > r.usual[what]+leeway {
 				return fmt.Sprintf("%d %s, and %d before the first fault\ndaemon: %q\nguest: %q",
 					count, what, r.usual[what], descriptors(r.daemon()), descriptors(r.guest()))
 			}

@@ -90,7 +90,15 @@ func (r *round) pause(atMost time.Duration) {
 	time.Sleep(time.Duration(r.random.Int64N(int64(atMost))))
 }
 
+// kill stalls the link first half the time, so that writes are waiting on both sides of it.
 func (r *round) kill(pid int) {
+	if r.random.IntN(2) == 0 {
+		r.note("behind a stalled link")
+		r.Link.Stall()
+		r.pause(500 * time.Millisecond)
+		defer r.Link.Resume()
+		defer r.Link.Cut()
+	}
 	r.Check(syscall.Kill(pid, syscall.SIGKILL))
 	harness.Eventually(r.T, "the killed process is gone", func() bool { return commandLine(pid) == "" })
 }
