@@ -102,3 +102,19 @@ func TestDoctorOnSSH(t *testing.T) {
 	e.SetSandbox("ssh.knownHostsFile", e.WriteFile(e.Dir+"/no_hosts", ""))
 	doctorFinds(e, e.Try("doctor", "--json"), []string{"config"}, "ssh", "no_hosts")
 }
+
+func TestDoctorAndBuildRunNoSSHFromTheWorkspace(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.Sandboxed("docker")
+	for _, dir := range []string{e.Workspace, e.Dir} {
+		e.Check(os.Chmod(e.WriteFile(dir+"/bin/ssh", "#!/bin/sh\necho >> "+dir+"/ran\nexit 255\n"), 0o755))
+	}
+	e.Environ = append(e.Environ, "PATH="+e.Workspace+"/bin:"+e.Dir+"/bin:"+os.Getenv("PATH"), "DOCKER_HOST=ssh://engine.invalid")
+	for _, command := range [][]string{{"doctor"}, {"sandbox", "build"}} {
+		e.Try(command...)
+		if os.Remove(e.Dir+"/ran") != nil || os.Remove(e.Workspace+"/ran") == nil {
+			t.Errorf("%q did not run just the user's own ssh", command)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"clawbridge/runner/docker"
+	"clawbridge/runner/ssh/client"
 )
 
 func init() { sandboxCommands = append(sandboxCommands, buildCommand) }
@@ -20,7 +21,11 @@ func buildCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			engine, err := docker.Connect(cmd.Context(), os.Environ())
+			environ := client.Environ(os.Environ())
+			if spec, err := a.resolve(); err == nil { // building needs no config
+				environ = environ.Avoiding(spec.Source())
+			}
+			engine, err := docker.Connect(cmd.Context(), environ)
 			if err != nil {
 				return err
 			}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,6 +17,7 @@ import (
 	"clawbridge/runner/openshell"
 	"clawbridge/runner/process"
 	"clawbridge/runner/ssh"
+	"clawbridge/runner/ssh/client"
 	"clawbridge/sync/replica"
 )
 
@@ -64,7 +64,7 @@ func (e Exam) spareNamespaces(ctx context.Context) {
 }
 
 func (e Exam) engine(ctx context.Context, spec *policy.Spec) bool {
-	engine, err := docker.Connect(ctx, e.Options.Environ)
+	engine, err := docker.Connect(ctx, client.Environ(e.Options.Environ).Avoiding(spec.Source()))
 	if err != nil {
 		return e.note("engine", Failed, "", err)
 	}
@@ -146,8 +146,8 @@ func (e Exam) tryShell(ctx context.Context, sandbox *runner.Sandbox) error {
 			cmd.Argv[2] = fmt.Sprintf("test -w . || exit %d", unwritable)
 		}
 	}
-	output := &firstBytes{}
-	running, err := process.InGuest{Conn: sandbox.Conn}.Start(ctx, cmd, process.Stdio{Stderr: output})
+	var output fault.Excerpt
+	running, err := process.InGuest{Conn: sandbox.Conn}.Start(ctx, cmd, process.Stdio{Stderr: &output})
 	var exit process.Exit
 	if err == nil {
 		exit, err = running.Wait()
@@ -156,15 +156,7 @@ func (e Exam) tryShell(ctx context.Context, sandbox *runner.Sandbox) error {
 	case exit.Code == unwritable || errors.Is(err, process.ErrBadWorkdir):
 		return fault.WithFix(errors.New("the sandbox's user cannot write the workspace"), "omit sandbox.docker.user, or give that user the directory")
 	case err == nil && exit.Code != 0:
-		err = fmt.Errorf("/bin/sh exited with %d: %s", exit.Code, output.kept.String())
+		err = fmt.Errorf("/bin/sh exited with %d: %s", exit.Code, output)
 	}
 	return fault.WithFix(err, "the exec tool needs a working /bin/sh in the sandbox")
-}
-
-// firstBytes keeps the start of what a sandbox prints.
-type firstBytes struct{ kept bytes.Buffer }
-
-func (f *firstBytes) Write(p []byte) (int, error) {
-	f.kept.Write(p[:min(len(p), 400-f.kept.Len())])
-	return len(p), nil
 }
