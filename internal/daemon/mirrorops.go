@@ -266,7 +266,7 @@ func runnerIn(c *call, sb *runner.Sandbox) mirror.Runner {
 			return err
 		}
 		cmd.Dir, cmd.Argv = dir, argv
-		var stderr firstBytes
+		var stderr fault.Excerpt
 		running, err := process.InGuest{Conn: sb.Conn}.Start(ctx, cmd, process.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 		if err != nil {
 			return err
@@ -277,12 +277,4 @@ func runnerIn(c *call, sb *runner.Sandbox) mirror.Runner {
 		}
 		return err
 	}
-}
-
-// firstBytes keeps the start of what is written, enough for an error message.
-type firstBytes []byte
-
-func (b *firstBytes) Write(p []byte) (int, error) {
-	*b = append(*b, p[:min(len(p), 500-len(*b))]...)
-	return len(p), nil
 }
