@@ -63,6 +63,7 @@ func (d *directory) names() []string {
 			merged = append(merged, text)
 		}
 	}
-	d.sorted, d.changes = append(merged, rest...), nil
+	merged = append(merged, rest...)
+	d.sorted, d.changes = merged, nil
 	return d.sorted
 }

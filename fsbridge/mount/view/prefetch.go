@@ -26,6 +26,7 @@ type prefetch struct {
 	scope  *node
 	at     time.Time
 	credit int64
+	misses int64 // in a row
 	cursor []frame
 }
 
@@ -42,13 +43,15 @@ func (v *View) missed(n *node) {
 		return
 	}
 	if p.scope == nil || time.Since(p.at) > streakTime {
-		if p.scope, p.credit = dir, 0; v.feed.near() {
+		if p.scope, p.credit, p.misses = dir, 0, 0; v.feed.near() {
 			p.credit = -missCredit // it may be the only file that is wanted
 		}
 	} else if p.scope = commonAncestor(p.scope, dir); p.scope == nil {
 		p.scope = dir
 	}
-	p.at, p.credit, p.cursor = time.Now(), min(p.credit+missCredit, maxCredit), nil
+	// Many misses mean an order that we cannot follow, as in git's loose objects, and so earn more.
+	p.misses++
+	p.at, p.credit, p.cursor = time.Now(), min(p.credit+missCredit*min(1+p.misses/4, 8), maxCredit), nil
 	for at := n; at != p.scope && at.parent() != nil; at = at.parent() {
 		texts := at.parent().dir.names()
 		i, _ := slices.BinarySearch(texts, at.names[0].text)
