@@ -50,6 +50,9 @@ func TestManualLinksResolve(t *testing.T) {
 			return err
 		}
 		content, err := fs.ReadFile(source, name)
+		if !strings.Contains(string(content), "docs/") { // much quicker than the pattern
+			return err
+		}
 		for _, match := range mention.FindAllStringSubmatch(string(content), -1) {
 			if match[1] != "" {
 				check(name, match[1], match[2])
