@@ -46,7 +46,7 @@ func newTreeBench(b *testing.B, e *harness.Env, tree trees.Tree) *treeBench {
 	if e.Server != nil {
 		ssh, there := "ssh -F "+e.PeerConfig(true), e.Server.Home+"/peer"
 		t.tar = harness.IfInstalled(t.onHost(fmt.Sprintf("tar cS . | zstd -3 | %s %s 'mkdir %s; zstd -d | tar x -C %[3]s'", ssh, sshd.Alias, there)), "zstd", "rsync")
-		t.rsync = harness.IfInstalled(t.onHost(fmt.Sprintf("rsync -azS --delete --modify-window=-1 -e '%s' ./ %s:%s", ssh, sshd.Alias, there)), "zstd", "rsync")
+		t.rsync = harness.IfInstalled(t.onHost(fmt.Sprintf("rsync -azS --delete -e '%s' ./ %s:%s", ssh, sshd.Alias, there)), "zstd", "rsync")
 	}
 	t.time("seed, with the login", 1, nil, t.call("true"), t.tar)
 	return t

@@ -243,17 +243,17 @@ func (ms *mirrors) undo(ctx context.Context, c *call, id int) (undone mirror.Und
 	// The host's files come back even if the sandbox cannot be reached.
 	var unreached error
 	if isMirrored(c.spec) {
-		_, unreached = c.enter(ctx)
+		_, _, unreached = ms.enter(ctx, c)
 	}
 	m, err := ms.get(sb.Key)
 	if err == nil {
 		undone, err = m.Undo(ctx, c, mirrorSettings(sb), linkOf(sb), id)
 	}
 	if err == nil && unreached == nil && isMirrored(c.spec) {
-		_, _, _, unreached = ms.syncOnce(ctx, c)
+		unreached = c.aligned(ctx, nil)
 	}
 	if err == nil && unreached != nil {
-		c.Notice("undone on the host; the sandbox follows at its next use: " + unreached.Error())
+		c.Notice(mirror.Unreached + unreached.Error())
 	}
 	return undone, err
 }

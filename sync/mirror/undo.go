@@ -107,6 +107,9 @@ func History(ctx context.Context, dir fsbridge.FS, emit func(Turn) bool) error {
 	return err
 }
 
+// Unreached starts the notice of an undo that the sandbox has not had yet.
+const Unreached = "undone on the host; the sandbox follows at its next use: "
+
 // Undone is what an undo did.
 type Undone struct {
 	ID int `json:"undid"`
@@ -114,7 +117,7 @@ type Undone struct {
 }
 
 // Undo takes back the turn with this id, but for the paths that have changed since.
-// It is a turn itself. It needs no sandbox: the next pass takes it there.
+// It is a turn itself. It needs no sandbox, but a mirrored one that is there follows at once.
 func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Link, id int) (out Undone, err error) {
 	err = m.with(ctx, user, func() error {
 		m.rebind(&binding{settings, link})
@@ -129,6 +132,11 @@ func (m *Mirror) Undo(ctx context.Context, user User, settings Settings, link Li
 		if err == nil && m.feed != nil && m.feed.remote != nil {
 			// The guarded files that it deleted never left the host, so they are in no turn.
 			err = m.overrule(selection{})
+		}
+		if err == nil && m.TwoWay && m.feed != nil {
+			if failure := m.settle(ctx, true); failure != nil {
+				m.notice(Unreached + failure.Error())
+			}
 		}
 		return err
 	})
