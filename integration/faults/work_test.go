@@ -125,7 +125,7 @@ func (w *worker) record(after map[string]version, acknowledged bool) {
 
 // succeeded also holds the fault to what it may cost.
 func (w *worker) succeeded(what string, result harness.Result) bool {
-	if result.Code != 0 && !(w.kind.failsCalls && has(w.struck)) {
+	if result.Code != 0 && (!w.kind.failsCalls || !has(w.struck)) {
 		w.broke(ruleOutput, "%s failed: %.500s", what, result.Stderr+result.Stdout)
 	}
 	return result.Code == 0

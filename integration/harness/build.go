@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -50,6 +51,15 @@ func build(dir string) error {
 		return err
 	}
 	Repository, Binary = filepath.Dir(strings.TrimSpace(string(module))), filepath.Join(dir, "openclaw")
+	// The tests of several packages start together, and the build writes into the source tree.
+	lock, err := os.Open(filepath.Join(Repository, "scripts", "build"))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
 	built, compile := "bin/openclaw-test", "CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'"
 	if Race() {
 		built, compile = "bin/openclaw-race", "go build -race"

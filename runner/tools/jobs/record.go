@@ -80,7 +80,7 @@ func (t *Table) save(job *Job) {
 
 // forget takes job off the disk and out of the table in one step, so that Recall cannot bring it back.
 func (t *Table) forget(job *Job) {
-	if job.id != "" {
+	if len(t.filter(func(j *Job) bool { return j == job && j.id != "" })) > 0 {
 		t.recording.Lock()
 		defer t.recording.Unlock()
 		if !t.closed {
