@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -74,6 +75,22 @@ func FuzzBothEnds(f *testing.F) {
 		// Each end may have a window of zstd, and each call that is opened a message.
 		if calls := 1 + bytes.Count(data, []byte("echo")) + bytes.Count(data, []byte("upper")); allocated > uint64(6*compressWindow+calls*(MaxMessageBytes+4<<20)) {
 			t.Errorf("%d bytes made it allocate %d MiB", len(data), allocated>>20)
+		}
+	})
+}
+
+// Whatever a login script prints first, the greeting and all after it arrive whole.
+func FuzzGreeting(f *testing.F) {
+	f.Add([]byte("hello\n\x00clawbridge"), uint64(7))
+	f.Fuzz(func(t *testing.T, noise []byte, received uint64) {
+		onWire, sent := bytes.NewBuffer(slices.Clone(noise)), welcome{Known: true, Received: received}
+		must(0, writeGreeting(onWire, sent))
+		onWire.WriteString("rest")
+		var got welcome
+		in := bufio.NewReader(onWire)
+		err := readGreeting(in, &got)
+		if rest := must(io.ReadAll(in)); !bytes.Contains(noise, []byte(marker)) && len(noise) < maxLoginNoise/2 && (err != nil || got != sent || string(rest) != "rest") {
+			t.Errorf("got %+v and %q, %v", got, rest, err)
 		}
 	})
 }
