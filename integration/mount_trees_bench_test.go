@@ -89,13 +89,14 @@ func (m *mountBench) nodeModules() {
 
 func (m *mountBench) history() {
 	m.add(trees.History)
+	const git = "git -c safe.directory=\\* " // sshfs shows the sandbox's user as the owner
 	far := m.Link != nil
 	m.timeWorks(
-		treeWork{name: "git status, deep history", script: "git --no-optional-locks status", ours: far},
-		treeWork{name: "the same again", script: "git --no-optional-locks status", ours: far, warm: true},
-		treeWork{name: "git log", script: "git log --oneline", ours: far},
-		treeWork{name: "git log -p -300", script: "git log -p -300", ours: far},
-		treeWork{name: "git blame", script: "git blame " + trees.History.File, ours: far})
+		treeWork{name: "git status, deep history", script: git + "--no-optional-locks status", ours: far},
+		treeWork{name: "the same again", script: git + "--no-optional-locks status", ours: far, warm: true},
+		treeWork{name: "git log", script: git + "log --oneline", ours: far},
+		treeWork{name: "git log -p -300", script: git + "log -p -300", ours: far},
+		treeWork{name: "git blame", script: git + "blame " + trees.History.File, ours: far})
 }
 
 func (m *mountBench) wide() {
