@@ -43,6 +43,7 @@ type mirrors struct {
 
 func newMirrors(d *daemon) hooks {
 	ms := &mirrors{d: d, byKey: map[string]*mirror.Mirror{}, used: map[string]time.Time{}, watches: map[string]*watch{}}
+	ms.prunePath()
 	ms.serveCommands()
 	ms.serveWatching()
 	return hooks{
@@ -70,8 +71,13 @@ func openPrivate(dir string) (fsbridge.FS, error) {
 
 // openHistory opens a workspace's history, which outlives its sandboxes.
 func (ms *mirrors) openHistory(source string) (fsbridge.FS, error) {
+	defer ms.prunePath() // the mirror opens the history before it writes to the workspace
+	return openPrivate(ms.historyOf(source))
+}
+
+func (ms *mirrors) historyOf(source string) string {
 	digest := sha256.Sum256([]byte(source))
-	return openPrivate(filepath.Join(ms.d.dataDir, "history", fmt.Sprintf("%x", digest[:12])))
+	return filepath.Join(ms.d.dataDir, "history", fmt.Sprintf("%x", digest[:12]))
 }
 
 // sourceOf names the workspace the same however it was reached.
