@@ -15,7 +15,10 @@ import (
 	"clawbridge/sync/tree"
 )
 
-const dotGit tree.Path = ".git"
+const (
+	dotGit     tree.Path = ".git"
+	sparseFile           = "info/sparse-checkout"
+)
 
 // Of returns the directory that holds the HEAD and the index of a checkout on this machine.
 func Of(checkout string) string {
@@ -70,17 +73,22 @@ func findWorktree(trees fsbridge.Trees, checkout string) (w worktree, ok bool) {
 		_, err := os.Lstat(filepath.Join(w.parts[part], name))
 		return err == nil
 	}
-	w.sparse = exists(own, "info/sparse-checkout")
+	w.sparse = exists(own, sparseFile)
 	return w, filepath.Dir(w.parts[own]) == w.parts[common]+"/worktrees" &&
 		follow(w.parts[own], "gitdir", "") == filepath.Join(real, ".git") && !exists(common, "reftable")
 }
 
-// partOf says which part holds an entry of the repository's top directory.
+// partOf says which part holds an entry of the repository.
 func (w worktree) partOf(name string) int {
-	if name == "HEAD" || name == "index" || name == "config.worktree" || strings.HasPrefix(name, "sharedindex.") || name == "info" && w.sparse {
+	if name == "HEAD" || name == "index" || name == "config.worktree" || strings.HasPrefix(name, "sharedindex.") || w.sparse && (name == "info" || name == sparseFile) {
 		return own
 	}
 	return common
+}
+
+// isSplit reports whether the entries of dir come from both parts.
+func (w worktree) isSplit(dir tree.Path) bool {
+	return dir == dotGit || w.sparse && dir == dotGit+"/info"
 }
 
 // locate returns where p really is, if that is in the repository.
@@ -90,7 +98,7 @@ func (w worktree) locate(p tree.Path) (part int, inside tree.Path, ok bool) {
 	}
 	rest, ok := strings.CutPrefix(string(p), string(dotGit)+"/")
 	top, _, _ := strings.Cut(rest, "/")
-	return w.partOf(top), tree.Path(rest), ok && travels(top)
+	return w.partOf(rest), tree.Path(rest), ok && travels(top)
 }
 
 func (w worktree) Open(ctx context.Context, dir string) (fsbridge.FS, error) {
@@ -148,8 +156,8 @@ func (j *joinedFS) Open(ctx context.Context, p tree.Path, flags fsbridge.OpenFla
 func (j *joinedFS) List(ctx context.Context, p tree.Path) ([]fsbridge.Entry, error) {
 	dir, inside := j.route(p)
 	entries, err := dir.List(ctx, inside)
-	if p == dotGit && err == nil {
-		entries, err = j.listTop(ctx, entries)
+	if j.worktree.isSplit(p) && err == nil {
+		entries, err = j.listBoth(ctx, inside)
 	}
 	for i, entry := range entries {
 		if p.Within(dotGit) {
@@ -161,17 +169,20 @@ func (j *joinedFS) List(ctx context.Context, p tree.Path) ([]fsbridge.Entry, err
 	return entries, err
 }
 
-func (j *joinedFS) listTop(ctx context.Context, shared []fsbridge.Entry) (entries []fsbridge.Entry, err error) {
-	owned, err := j.parts[own].List(ctx, fsbridge.Root)
-	for part, list := range [...][]fsbridge.Entry{common: shared, own: owned} {
+func (j *joinedFS) listBoth(ctx context.Context, inside tree.Path) (entries []fsbridge.Entry, err error) {
+	for part, dir := range j.parts {
+		list, err := dir.List(ctx, inside)
+		if err != nil && (inside == fsbridge.Root || !fsbridge.IsAbsent(err)) {
+			return nil, err
+		}
 		for _, entry := range list {
-			if travels(entry.Name) && j.worktree.partOf(entry.Name) == part {
+			if holder, _, ok := j.worktree.locate(dotGit.Join(inside).Join(tree.Path(entry.Name))); ok && holder == part {
 				entries = append(entries, entry)
 			}
 		}
 	}
 	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return strings.Compare(a.Name, b.Name) })
-	return entries, err
+	return entries, nil
 }
 
 func (j *joinedFS) Close() error {
@@ -231,7 +242,7 @@ func (j *joinedWatcher) Add(dir tree.Path) error {
 	switch {
 	case !ok:
 		return j.Watcher.Add(dir)
-	case dir == dotGit:
+	case j.worktree.isSplit(dir):
 		return errors.Join(j.parts[common].Add(inside), j.parts[own].Add(inside))
 	}
 	return j.parts[part].Add(inside)

@@ -159,3 +159,13 @@ func TestGitignoreHidesNoTrackedFile(t *testing.T) {
 	w.expect("after the host's git add", w.turn("git add -f dist/theirs; ls *.env; cat a.env"), "a.env b.env")
 	w.expect("after the sandbox's", w.sh(w.here, "ls dist"), "built tracked")
 }
+
+func TestASparseWorktreeKeepsTheRepositorysExcludes(t *testing.T) {
+	t.Parallel()
+	w := newGitWorld(t, `cd ..; mv workspace main; git -C main worktree add -q ../workspace
+		echo first.env > main/.git/info/exclude; cd workspace; git sparse-checkout set docs; touch first.env`)
+	w.settings.UseGitignore = true
+	w.expect("the sandbox", w.turn("git sparse-checkout list; find . -name '*.env'"), "docs")
+	w.sh(w.here, "git sparse-checkout set src; echo second.env >> ../main/.git/info/exclude; touch second.env")
+	w.expect("after the host changed both", w.turn("git sparse-checkout list; find . -name '*.env'"), "src")
+}
