@@ -107,3 +107,17 @@ func TestPlainSeedTakesFewRoundTrips(t *testing.T) {
 		t.Log(trips)
 	}
 }
+
+func TestAMountedSandboxKeepsItsMirror(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t, harness.SSH, harness.Mode("mirror"), perSession)
+	e.Succeed(e.Program("sh", "-c", `ulimit -n 100 && exec "$0" sandbox list`, harness.Binary)) // it starts the daemon
+	e.Write("old", "text")
+	m := mountAt(e)
+	e.Sh("true")
+	m.inside("mv old new")
+	for n := range 8 {
+		shIn(e, sessionNumber(n), "true")
+	}
+	m.expect(e.Sh("ls"), "new")
+}

@@ -64,6 +64,9 @@ type hooks struct {
 	// views returns the feature's mirrors or mounts of sb, for the ordering rule.
 	views func(c *call, sb *runner.Sandbox) []order.View
 
+	// mounted reports whether the user can change the sandbox's workspace without a call.
+	mounted func(key string) bool
+
 	// inspect says what stands against removing sb, which exists and is connected.
 	inspect func(ctx context.Context, c *call, sb *runner.Sandbox) (Standing, error)
 	// release lets go of sb just before it is removed, and forget drops what was stored about it

@@ -10,7 +10,8 @@ import (
 )
 
 // An open mirror holds its trees in memory, a few descriptors, and watches on both sides. One that is
-// closed loses nothing: its next call finds it as after a restart of the daemon.
+// closed is found by its next call as after a restart of the daemon: what was deleted in the sandbox
+// since its last call is sent again.
 const (
 	descriptorsPerMirror = 7
 	maxOpenMirrors       = 1000
@@ -25,8 +26,12 @@ func roomForMirrors() int {
 	return int(min(files.Cur/2/descriptorsPerMirror, maxOpenMirrors))
 }
 
+func (ms *mirrors) isMounted(key string) bool {
+	return slices.ContainsFunc(ms.d.hooks, func(h hooks) bool { return h.mounted != nil && h.mounted(key) })
+}
+
 // shed makes room for a mirror. It closes those that have been idle for as long as a daemon may be,
-// and the least recently used of any that are too many, but none that is in a call or being watched.
+// and the least recently used of any that are too many, but none that is in a call, watched or mounted.
 func (ms *mirrors) shed() {
 	ms.shedding.Lock()
 	defer ms.shedding.Unlock()
@@ -35,6 +40,7 @@ func (ms *mirrors) shed() {
 	maps.DeleteFunc(used, func(key string, _ time.Time) bool { return ms.watches[key] != nil })
 	excess := len(ms.used) + 1 - roomForMirrors()
 	ms.mu.Unlock()
+	maps.DeleteFunc(used, func(key string, _ time.Time) bool { return ms.isMounted(key) })
 	if excess > 0 {
 		excess += len(used) / 16 // so that few calls have to wait for this
 	} else {
@@ -44,7 +50,7 @@ func (ms *mirrors) shed() {
 	oldest := slices.SortedFunc(maps.Keys(used), func(a, b string) int { return used[a].Compare(used[b]) })
 	parallel.Each(sandboxesAtOnce, min(excess, len(oldest)), func(i int) {
 		ms.d.uses.ifIdle(oldest[i], func() {
-			if ms.watchOf(oldest[i]) == nil {
+			if ms.watchOf(oldest[i]) == nil && !ms.isMounted(oldest[i]) {
 				logIf(ms.close(oldest[i]), "closing an idle mirror")
 			}
 		})

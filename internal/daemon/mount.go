@@ -102,6 +102,9 @@ func newMounts(d *daemon) hooks {
 			}
 			return views
 		},
+		mounted: func(key string) bool {
+			return len(ms.matching(func(m *mounted) bool { return m.record.Key == key })) > 0
+		},
 		inspect: ms.inspect,
 		release: func(_ context.Context, _ *call, sb *runner.Sandbox) (err error) {
 			for _, m := range ms.of(sb) {
