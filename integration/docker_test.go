@@ -50,6 +50,7 @@ func TestDockerByDefault(t *testing.T) {
 	c := inDocker(t)
 	c.step("is closed", confined.isClosed)
 	c.step("leaves no set-id file on the host", confined.leavesNoSetIDFile)
+	c.step("can share a directory with its group", func(c confined) { c.sh("mkdir team && chmod 2775 team && rmdir team") })
 	c.step("notices the end of its first link", confined.outlivesItsFirstLink)
 	c.step("never substitutes a missing image", confined.keepsItsImage)
 	c.step("leaves another program's container alone", confined.leavesOthersAlone)
@@ -87,6 +88,22 @@ func (c confined) outlivesItsFirstLink() {
 	c.Check(dockerd.Shared(c.T).ContainerStop(c.T.Context(), first.ID, container.StopOptions{}))
 	if c.sh("true"); c.container().ID != first.ID {
 		c.T.Error("the stopped container was replaced")
+	}
+}
+
+func TestDockerServersStayInReachOfTheNextGuest(t *testing.T) {
+	t.Parallel()
+	for mode, dirs := range map[string]string{"bind": "$HOME /dev/shm", "mirror": "/workspace"} {
+		t.Run(mode, func(t *testing.T) {
+			c := inDocker(t, harness.Mode(mode))
+			dial, err := dialProgram()
+			c.Check(err)
+			c.Succeed(c.Program("install", dial, "dial"))
+			each := func(script string) { c.sh("for d in " + dirs + "; do " + script + "; done") }
+			each("./dial $d/s listen stay >/dev/null 2>&1 & until ./dial $d/s; do sleep 0.02; done")
+			c.Fails(125, nil, "run", "--", "sh", "-c", "kill -KILL $PPID")
+			each("./dial $d/s >&2 || exit")
+		})
 	}
 }
 

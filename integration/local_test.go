@@ -24,6 +24,7 @@ func TestLocalWithNoConfig(t *testing.T) {
 func TestLocalBound(t *testing.T) {
 	eachUser(t, func(_ *testing.T, c confined) {
 		c.step("leaves no set-id file on the host", confined.leavesNoSetIDFile)
+		c.step("nor a setgid one", func(c confined) { c.cannot("chmod g+s file") })
 		c.step("outlives its daemon and its guest", confined.outlivesDaemonAndGuest)
 	}, harness.Local, harness.Mode("bind"))
 }
@@ -100,7 +101,7 @@ func TestLocalStartedByRootRefusesAWorkspaceItCannotMap(t *testing.T) {
 
 func (c confined) leavesNoSetIDFile() {
 	c.sh("touch file && chmod 755 file")
-	c.cannot("chmod u+s file", "chmod g+s file")
+	c.cannot("chmod u+s file")
 	c.Check(os.Chmod(c.WriteFile(c.Workspace+"/source", ""), 0o755|os.ModeSetuid))
 	c.sh("install -m 4755 file installed; cp source created; cp -p source copied; rm source") // some only warn
 	if found := c.Succeed(c.Program("find", ".", "-perm", "/6000")); found != "" {

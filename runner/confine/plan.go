@@ -129,19 +129,28 @@ func (p Plan) WritesHost() bool {
 	return slices.ContainsFunc(p, func(m Mount) bool { return !m.ReadOnly })
 }
 
-// ShutSockets is the entry for the guest's environment that keeps commands from the host's unix
-// sockets, but for those that are bound by their own name. In the sandbox's own directories, servers
-// that the guest did not start stay in reach.
-func (p Plan) ShutSockets(own ...string) string {
-	open := slices.DeleteFunc(slices.Clone(own), func(dir string) bool {
-		return slices.ContainsFunc(p, func(m Mount) bool { return Within(m.Target, dir) })
-	})
+// ShutSockets returns the guest's environment that keeps commands from the host's unix sockets, but
+// for those that are bound by their own name. It also shuts out the sandbox's servers that an earlier
+// guest started, unless they are in one of its own directories, so it is empty where nothing needs it.
+func (p Plan) ShutSockets(own ...string) []string {
+	var open, shared []string
 	for _, m := range p {
-		if m.Role == RoleBind && !m.Dir {
+		switch {
+		case m.Role == RoleBind && !m.Dir:
 			open = append(open, m.Target)
+		case m.Role == RoleBind, m.Role == RoleWorkspace, m.Role == RoleAgent:
+			shared = append(shared, m.Target)
 		}
 	}
-	return sockets.Except(open)
+	if len(shared) == 0 {
+		return nil
+	}
+	for _, dir := range own {
+		if !slices.ContainsFunc(shared, func(target string) bool { return Within(target, dir) }) {
+			open = append(open, dir)
+		}
+	}
+	return []string{sockets.Except(open)}
 }
 
 // with adds mount, in place of any other on its target.

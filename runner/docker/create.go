@@ -16,6 +16,7 @@ import (
 	"clawbridge/internal/fault"
 	"clawbridge/internal/guestbin"
 	"clawbridge/runner"
+	"clawbridge/runner/confine"
 )
 
 // unfinished ends a container's name until its setupCommand has succeeded, so that one which a
@@ -62,7 +63,7 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 		return nil, err
 	}
 	if m.couldLeaveSetID(user) {
-		options, err := noSetID()
+		options, err := noSetID(m.hasOneGroup(user))
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +94,8 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 		m.configureService(r.config, imageLabels)
 		return r, nil
 	}
-	r.config.Env = append(r.config.Env, m.Plan.ShutSockets(slices.Sorted(maps.Keys(host.Tmpfs))...))
+	own := append(slices.Sorted(maps.Keys(host.Tmpfs)), "/dev/shm", confine.Own, m.spec.Docker.Workdir)
+	r.config.Env = append(r.config.Env, m.Plan.ShutSockets(own...)...)
 	if m.spec.Docker.SetupCommand == "" { // or the link would wait unanswered for as long as that runs
 		r.config.Cmd = append(r.config.Cmd, runDir)
 		r.config.OpenStdin, r.config.StdinOnce = true, true
@@ -106,6 +108,12 @@ func (m *machine) prepare(ctx context.Context, host *container.HostConfig) (*rec
 // writable root is for installing packages, which need those bits; and a user's own profile stands.
 func (m *machine) couldLeaveSetID(user string) bool {
 	return isRoot(user) && m.Plan.WritesHost() && m.spec.Docker.ReadOnlyRoot && m.spec.Docker.SeccompProfile == ""
+}
+
+// hasOneGroup reports whether a command can give a file no group but the user's. An image adds its own
+// groups to a user who is named without one.
+func (m *machine) hasOneGroup(user string) bool {
+	return strings.Contains(user, ":") && slices.Contains(m.spec.Docker.CapDrop, "ALL")
 }
 
 // create makes and starts the container, or leaves nothing behind.

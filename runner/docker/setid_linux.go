@@ -13,8 +13,13 @@ import (
 
 // noSetID returns the security options for Docker's default seccomp profile, less every way to mark a
 // file setuid or setgid. The engine must apply it: a command could get around a filter of the guest's
-// through the container's init.
-func noSetID() ([]string, error) {
+// through the container's init. A filter cannot tell a directory, on which tar, chmod and git keep or
+// set the setgid bit, so that is left to a user with one group.
+func noSetID(oneGroup bool) ([]string, error) {
+	forbidden := uint64(confine.SetID)
+	if oneGroup {
+		forbidden = unix.S_ISUID
+	}
 	profile := seccomp.DefaultProfile()
 	replace := func(name string, rules ...specs.LinuxSyscall) {
 		for _, rule := range profile.Syscalls {
@@ -29,7 +34,7 @@ func noSetID() ([]string, error) {
 		return specs.LinuxSyscall{Action: specs.ActAllow, Args: []specs.LinuxSeccompArg{{Index: uint(position), Op: specs.OpMaskedEqual, Value: bits}}}
 	}
 	for _, call := range confine.ModeCalls() {
-		rules := []specs.LinuxSyscall{without(call.Mode, confine.SetID)}
+		rules := []specs.LinuxSyscall{without(call.Mode, forbidden)}
 		if call.Opens {
 			rules = append(rules, without(call.Mode-1, confine.Creating))
 		}

@@ -88,7 +88,8 @@ func (m *machine) blueprint(plan confine.Plan, who user) (blueprint, error) {
 		}
 		design.Mounts = append(design.Mounts, shown)
 	}
-	design.Env = []string{"PATH=" + m.systemPath(design.Hide), "HOME=" + homeDir, "USER=" + hostname, "LOGNAME=" + hostname, "LANG=C.UTF-8", plan.ShutSockets()}
+	design.Env = []string{"PATH=" + m.systemPath(design.Hide), "HOME=" + homeDir, "USER=" + hostname, "LOGNAME=" + hostname, "LANG=C.UTF-8"}
+	design.Env = append(design.Env, plan.ShutSockets()...)
 	return design, nil
 }
 

@@ -1,10 +1,11 @@
 // Dial connects to the unix socket that is its first argument. With a second, it first listens there
-// itself. It runs in images that have no program for this.
+// itself, and with a third it stays. It runs in images that have no program for this.
 package main
 
 import (
 	"os"
 	"syscall"
+	"time"
 )
 
 func main() {
@@ -12,9 +13,12 @@ func main() {
 	if len(os.Args) > 2 {
 		server := socket()
 		check(syscall.Bind(server, address))
-		check(syscall.Listen(server, 1))
+		check(syscall.Listen(server, 8))
 	}
 	check(syscall.Connect(socket(), address))
+	if len(os.Args) > 3 {
+		time.Sleep(time.Hour)
+	}
 }
 
 func socket() int {
