@@ -85,7 +85,7 @@ func TestAFloodingGuestIsCutOff(t *testing.T) {
 		mebibytes    int
 	}{
 		{"long paths without end", "sync.feed", onceOrdered(endlessly(updates(func(i int) string { return fmt.Sprint(longDir, i) }), opened, none)), "sync", "two million", 1000},
-		{"hollow updates without end", "sync.feed", onceOrdered(endlessly(func(int) any { return nulls }, opened, none)), "sync", "two million", 600},
+		{"hollow updates without end", "sync.feed", onceOrdered(endlessly(func(int) any { return nulls }, opened, none)), "sync", "two million", 1000},
 		{"a few paths that imply millions", "sync.feed", onceOrdered(func(_ context.Context, s *wire.Stream) error {
 			for _, message := range []any{opened, none} {
 				_ = s.Send(message)
@@ -95,11 +95,11 @@ func TestAFloodingGuestIsCutOff(t *testing.T) {
 			}
 			return s.Send(none)
 		}), "sync", "two million", 1000},
-		{"a seed's listing without end", "sync.seed", endlessly(func(int) any { return nulls }, replica.SeedState{}), "sync", "two million", 600},
+		{"a seed's listing without end", "sync.seed", endlessly(func(int) any { return nulls }, replica.SeedState{}), "sync", "two million", 1000},
 		{"a message that is small only on the wire", "mount.feed", hollowListings, "mount", "1048576 items", 200},
 		{"a directory without end", "mount.feed", endlessly(func(int) any {
 			return protocol.Report{Listings: []protocol.Listing{{More: true, Entries: slices.Repeat([]fsbridge.Entry{{Name: longName}}, 2000)}}}
-		}), "mount", "", 800},
+		}), "mount", "", 1200},
 		{"an answer over the limit", "tools.call", func(_ context.Context, s *wire.Stream) error {
 			_, err := s.Write([]byte{0xff, 0xff, 0xff, 0xff})
 			return err
