@@ -86,15 +86,15 @@ func (s *Set) Add(kind Kind, paths ...string) {
 	for _, p := range paths {
 		names := split(p)
 		if len(names) == 0 {
-			s.Add(kind, strings.Fields(gitHooks)...)
+			s.Add(kind, strings.Fields(GitHooks)...)
 		} else if known := s.own[names[0]]; !slices.ContainsFunc(known, func(r rule) bool { return slices.Equal(r.names, names) }) {
 			s.own[names[0]] = append(known, rule{kind, true, true, names})
 		}
 	}
 }
 
-// gitHooks are the names that githooks(5) lists.
-const gitHooks = `applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
+// GitHooks are the names that githooks(5) lists.
+const GitHooks = `applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg
 	commit-msg post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive
 	post-receive post-update reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate
 	fsmonitor-watchman p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit post-index-change`

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"clawbridge/policy/guarded"
 )
 
 // git runs the host's git in dir. It is never given a directory whose settings the sandbox wrote.
@@ -55,7 +57,7 @@ func obeyedByGit(ctx context.Context, dir string) (paths []string) {
 		case strings.HasPrefix(key, "include"):
 			paths = append(paths, absolute(filepath.Dir(origin), value))
 		case key == "core.hookspath" && absolute(top, value) == top:
-			for hook := range strings.FieldsSeq(hookNames) {
+			for hook := range strings.FieldsSeq(guarded.GitHooks) {
 				paths = append(paths, filepath.Join(top, hook))
 			}
 		case value != "true" && value != "false":
@@ -64,8 +66,3 @@ func obeyedByGit(ctx context.Context, dir string) (paths []string) {
 	}
 	return paths
 }
-
-// hookNames are guarded one by one where the hooks directory is the top of the checkout.
-const hookNames = `applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg commit-msg
-	post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive post-update
-	reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate post-index-change`
