@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"strings"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/wire"
 	"clawbridge/runner"
@@ -137,8 +137,8 @@ func (ms *mirrors) enterAt(ctx context.Context, c *call, typed Paths) (*mirror.M
 func (p Paths) within(roots ...string) (paths []fsbridge.Path, err error) {
 	below := func(path string, roots ...string) (string, bool) {
 		for _, root := range roots {
-			if rest, ok := strings.CutPrefix(path+"/", root+"/"); ok {
-				return strings.TrimSuffix(rest, "/"), true
+			if rest, ok := abspath.Below(path, root); ok {
+				return rest, true
 			}
 		}
 		return "", false

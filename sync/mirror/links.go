@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/abspath"
 	"clawbridge/policy/guarded"
 	"clawbridge/sync/tree"
 )
@@ -119,8 +120,8 @@ func (r *resolver) resolve(p tree.Path) (found route) {
 func (l *local) relative(path string) (string, bool) {
 	real, _ := filepath.EvalSymlinks(l.dir)
 	for _, root := range []string{l.dir, real} {
-		if rest, ok := strings.CutPrefix(path+"/", root+"/"); ok && root != "" {
-			return strings.TrimSuffix(rest, "/"), true
+		if rest, ok := abspath.Below(path, root); ok && root != "" {
+			return rest, true
 		}
 	}
 	return "", false
