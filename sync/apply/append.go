@@ -32,7 +32,8 @@ func (b *batch) extend(j *job, tail io.Reader) error {
 	}
 	head := io.LimitReader(fsbridge.NewReader(b.ctx, file, 0), j.Was.Size)
 	// Other names may lie outside the workspace, and a setuid bit must not cover the sandbox's bytes.
-	if !inPlace || before.Links != 1 || before.Mode != j.Want.Mode {
+	// A tree without inodes, as over SFTP, cannot tell whether a file has other names.
+	if !inPlace || before.Links != 1 || before.Inode == 0 || before.Mode != j.Want.Mode {
 		return b.writeFile(j, io.MultiReader(head, tail))
 	}
 	var added bytes.Buffer
