@@ -67,6 +67,7 @@ type Turn struct {
 	Changes []tree.Change
 
 	kept map[tree.Hash]version
+	grew map[tree.Hash]tree.Hash // what appending made of a content
 }
 
 // A Store is the history of one workspace. It is for one goroutine at a time, but several may
@@ -103,7 +104,7 @@ func (s *Store) Load(ctx context.Context, id int) (*Turn, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	turn := &Turn{ID: id, kept: map[tree.Hash]version{}}
+	turn := &Turn{ID: id, kept: map[tree.Hash]version{}, grew: map[tree.Hash]tree.Hash{}}
 	byPath := map[tree.Path][]version{}
 	for _, p := range pages {
 		if p.Time != 0 {
@@ -132,7 +133,18 @@ func (t *Turn) add(versions []version) {
 		if v.Pack != "" && t.kept[v.Change.Was.Hash].Pack != hostPack { // that one lasts longer
 			t.kept[v.Change.Was.Hash] = v
 		}
+		if v.Change.Appends() {
+			t.grew[v.Change.Was.Hash] = v.Change.Want.Hash
+		}
 	}
+}
+
+// Growth returns a content, and then each that the turn made of it by appending.
+func (t *Turn) Growth(content tree.Hash) (stages []tree.Hash) {
+	for more := true; more && len(stages) <= len(t.grew); content, more = t.grew[content] {
+		stages = append(stages, content)
+	}
+	return stages
 }
 
 // A Reader gives the contents that a turn dropped.
@@ -154,12 +166,22 @@ func (s *Store) Read(ctx context.Context, turn *Turn) *Reader {
 }
 
 // Has reports whether the content of a file that the turn dropped is still kept.
-func (r *Reader) Has(file *tree.Entry) bool { return r.packs[r.turn.kept[file.Hash].Pack] != nil }
+func (r *Reader) Has(file *tree.Entry) bool { return r.find(file).Pack != "" }
+
+// find returns a kept version that starts with file's content, or the zero one.
+func (r *Reader) find(file *tree.Entry) version {
+	for _, content := range r.turn.Growth(file.Hash) {
+		if v := r.turn.kept[content]; r.packs[v.Pack] != nil {
+			return v
+		}
+	}
+	return version{}
+}
 
 // Content returns the content that c wants, which it Has.
 func (r *Reader) Content(c tree.Change) (io.Reader, error) {
-	v := r.turn.kept[c.Want.Hash]
-	return io.LimitReader(fsbridge.NewReader(r.ctx, r.packs[v.Pack], v.Offset), v.Change.Was.Size), nil
+	v := r.find(c.Want)
+	return io.LimitReader(fsbridge.NewReader(r.ctx, r.packs[v.Pack], v.Offset), c.Want.Size), nil
 }
 
 // Close ends the reading.

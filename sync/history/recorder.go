@@ -87,13 +87,18 @@ func (r *Recorder) Keep(ctx context.Context, workspace fsbridge.FS, workers int,
 	return failures, nil
 }
 
-// Note records changes that dropped nothing, since they moved files.
+// Ready fails if the turn could not be written now.
+func (r *Recorder) Ready(ctx context.Context) error {
+	if _, err := r.start(ctx); err != nil {
+		return fmt.Errorf("write the history: %w", err)
+	}
+	return nil
+}
+
+// Note records changes that dropped nothing, since they moved files. Ready comes before they are made.
 func (r *Recorder) Note(ctx context.Context, changes []tree.Change) error {
 	if len(changes) == 0 {
 		return nil
-	}
-	if _, err := r.start(ctx); err != nil {
-		return fmt.Errorf("write the history: %w", err)
 	}
 	versions := make([]version, len(changes))
 	for i, c := range changes {
@@ -124,7 +129,9 @@ func (r *Recorder) keep(ctx context.Context, workspace fsbridge.FS, workers int,
 	}()
 	for i, c := range changes {
 		v := &versions[i]
-		v.Change = tree.Change{Path: c.Path, Was: c.Was, Want: c.Want}
+		if v.Change = c; !c.Appends() {
+			v.Change.From = ""
+		}
 		if !c.Drops() || c.Was.FromSandbox && (c.Appends() || r.ends[sandboxPack]+c.Was.Size > MaxSandboxBytes || c.Was.Size > room) {
 			continue
 		}

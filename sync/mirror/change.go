@@ -70,10 +70,13 @@ func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply
 
 // move makes the changes that a rename can.
 func (m *Mirror) move(b *batch, turn *history.Recorder) error {
-	results := b.local.applier().Move(m.ctx, b.going)
-	if len(results) == 0 {
+	if !slices.ContainsFunc(b.going, tree.Change.Copies) {
 		return nil
 	}
+	if err := turn.Ready(m.ctx); err != nil {
+		return err
+	}
+	results := b.local.applier().Move(m.ctx, b.going)
 	var moved []tree.Change
 	b.drop(func(_ int, c tree.Change) bool {
 		result, ok := results[c.Path]

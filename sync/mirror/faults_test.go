@@ -25,6 +25,7 @@ type machine struct {
 	folds    bool // its names ignore case
 	unsynced bool // no file of its workspace ever reaches the disk
 	full     atomic.Bool
+	crowded  atomic.Bool  // the disk of its state has no room left
 	read     atomic.Int64 // bytes of workspace files
 }
 
@@ -122,6 +123,14 @@ func (f faultyFS) Rmdir(ctx context.Context, p fsbridge.Path) error {
 
 func (f faultyFS) SetAttr(ctx context.Context, p fsbridge.Path, attr fsbridge.Attr) error {
 	return f.change(func() error { return f.FS.SetAttr(ctx, f.stored(ctx, p), attr) })
+}
+
+func (f faultyFS) Space(ctx context.Context) (fsbridge.Space, error) {
+	space, err := f.FS.Space(ctx)
+	if f.crowded.Load() && !f.isWorkspace {
+		space.AvailableBlocks = 0
+	}
+	return space, err
 }
 
 // SyncDir does nothing, as these crashes are of a process.

@@ -148,7 +148,11 @@ func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
 	defer kept.Close()
 	var changes []tree.Change
 	var left Outcome
+	made := map[tree.Hash][]tree.Path{}
 	for _, done := range turn.Changes {
+		if done.Want.Is(tree.File) {
+			made[done.Want.Hash] = append(made[done.Want.Hash], done.Path)
+		}
 		c := tree.Change{Path: done.Path, Was: m.local.Tree.Get(done.Path), Want: done.Was}
 		switch {
 		case tree.Same(c.Was, c.Want):
@@ -161,13 +165,11 @@ func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
 	tree.FindMoves(changes)
 	var possible []tree.Change
 	for _, c := range changes {
-		switch {
-		case !c.NeedsContent() || kept.Has(c.Want):
-		case m.startsWith(c.Path, c.Want):
-			c.From = c.Path
-		default:
-			left.Failed = append(left.Failed, Skip{string(c.Path), notKept})
-			continue
+		if c.NeedsContent() && !kept.Has(c.Want) {
+			if c.From = m.grownFrom(c.Want, turn, made); c.From == "" {
+				left.Failed = append(left.Failed, Skip{string(c.Path), notKept})
+				continue
+			}
 		}
 		possible = append(possible, c)
 	}
@@ -177,6 +179,18 @@ func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
 }
 
 const notKept = "it was moved and has changed since, or it was the sandbox's own version and gave way to the history's size limit"
+
+// grownFrom returns one of the files that turn made which still starts with start, or "".
+func (m *Mirror) grownFrom(start *tree.Entry, turn *history.Turn, made map[tree.Hash][]tree.Path) tree.Path {
+	for _, content := range turn.Growth(start.Hash) {
+		for _, p := range made[content] {
+			if m.startsWith(p, start) {
+				return p
+			}
+		}
+	}
+	return ""
+}
 
 // startsWith reports whether the host's file at p is start with more at its end.
 func (m *Mirror) startsWith(p tree.Path, start *tree.Entry) bool {
