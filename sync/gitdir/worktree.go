@@ -15,10 +15,9 @@ import (
 	"clawbridge/sync/tree"
 )
 
-const (
-	dotGit     tree.Path = ".git"
-	sparseFile           = "info/sparse-checkout"
-)
+const dotGit tree.Path = ".git"
+
+const sparseFile = "info/sparse-checkout"
 
 // Of returns the directory that holds the HEAD and the index of a checkout on this machine.
 func Of(checkout string) string {
