@@ -161,7 +161,7 @@ func (r *round) checkTrees() {
 		}
 		if taken, ok := r.unsynced[name]; ok && taken != content && !r.reported {
 			r.broke(ruleWrites, "the mount took %s for %s, and nobody was told that it was refused", describe(taken), name)
-		} else if ok && taken != content && taken != absent && len(readTree(r.State+"/clawbridge/refused")) == 0 {
+		} else if ok && taken != content && taken != absent && len(readTree(r.refusedDir())) == 0 {
 			r.broke(ruleWrites, "the refused bytes of %s were not kept", name)
 		}
 		r.model.settle(name, content)

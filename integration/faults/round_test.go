@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -64,6 +65,7 @@ func (w *world) round(k *kind, random *rand.Rand, results *tally) {
 			results.add(k.name, r.tally)
 		}
 	}()
+	r.Check(os.RemoveAll(r.refusedDir())) // as the user may, so that only this round's count
 	job := r.startJob()
 	r.workAround(k.strike)
 	r.checkRecovery()

@@ -120,6 +120,8 @@ func newWorld(t *testing.T, b backend) *world {
 	return w
 }
 
+func (w *world) refusedDir() string { return w.State + "/clawbridge/refused" }
+
 const roomy = 2 << 30
 
 // mountDisk gives dir a file system of its own, which can be made full.
