@@ -87,3 +87,48 @@ func TestRemoteSandboxIsRefusedOnceItMustNotHaveTheWorkspace(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+// The sandbox makes a missing file anew, at any step of the mirror's sending it again.
+func TestAFileThatComesBackByItselfIsNoConflict(t *testing.T) {
+	t.Parallel()
+	scratch := scratchDir(t)
+	for at, reached := 1, true; reached; at++ {
+		w, end := makeWorld(t, fmt.Sprint(scratch, "/", at))
+		w.turn("echo old > f; echo other > g")
+		w.stop()
+		w.check(os.Remove(w.there + "/f"))
+		steps := 0
+		w.guest.stepping.Lock()
+		w.guest.step = func(*machine) {
+			if steps++; steps == at {
+				w.check(os.WriteFile(w.there+"/f", []byte("new\n"), 0o644))
+			}
+		}
+		w.guest.stepping.Unlock()
+		w.turn("true")
+		w.guest.stepping.Lock()
+		reached, w.guest.step = steps >= at, nil
+		w.guest.stepping.Unlock()
+		if status := w.sync(); reached {
+			w.expect(fmt.Sprint("step ", at), fmt.Sprint(len(status.Conflicts), " ", w.sh(w.here, "cat f")), "0 "+w.sh(w.here, "echo new"))
+		}
+		end()
+	}
+}
+
+func TestACallWhoseDeletionIsTakenBackFails(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.guest.blind = true
+	w.turn("echo 1 > f; echo 2 > g")
+	err := w.tryTurn(func() {
+		w.conn.Close()
+		<-w.served.Done()
+		w.check(os.Remove(w.there + "/f"))
+		w.startGuest()
+		w.check(w.start())
+	})
+	if _, absent := os.Stat(w.here + "/f"); (err == nil) != (absent != nil) {
+		t.Errorf("the call: %v; the file on the host: %v", err, absent)
+	}
+}

@@ -124,6 +124,10 @@ type Mirror struct {
 	past    *past
 	intents intents
 	wipes   wipes
+	// restoring has the base's entries of the files that the latest opening found missing, and restored
+	// counts the paths of all openings.
+	restoring map[tree.Path]*tree.Entry
+	restored  int
 	// lingers is until when both sides stay open in remote mode, for a further command.
 	lingers time.Time
 	// What keeps the sides apart.

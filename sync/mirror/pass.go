@@ -16,6 +16,9 @@ import (
 
 // plan decides on the dirty paths, and records what needs no work. Naming a path lifts its guard.
 func (m *Mirror) plan(named selection) (reconcile.Plan, error) {
+	if err := m.noteReturned(); err != nil {
+		return reconcile.Plan{}, err
+	}
 	f, guard := m.feed, m.newGuard(named)
 	plan := reconcile.Reconcile(m.state(func(c tree.Change) string {
 		if c.Want == nil && f.vanished.paths.Has(c.Path) {
@@ -67,6 +70,8 @@ func (m *Mirror) pass() error {
 		plan.ToRemote = append(plan.ToRemote, tree.Change{Path: p})
 	}
 	if len(plan.ToRemote) > 0 || m.owesOrder() {
+		restores := slices.ContainsFunc(plan.ToRemote, func(c tree.Change) bool { return m.restoring[c.Path] != nil })
+		f.wanted.Yield = restores && len(plan.Conflicts)+len(collisions) == 0
 		m.push(plan.ToRemote)
 		f.unsettled = len(plan.Conflicts)+len(collisions) > 0
 	}

@@ -16,8 +16,8 @@ func (m *Mirror) View(user User) order.View { return &view{Mirror: m, user: user
 
 type view struct {
 	*Mirror
-	user        User
-	wipesBefore int
+	user                        User
+	wipesBefore, restoredBefore int
 }
 
 // Ahead implements [order.View].
@@ -29,6 +29,7 @@ func (v *view) Ahead(ctx context.Context) (mark order.Mark, err error) {
 			return err
 		}
 		mark, m.feed.used, v.wipesBefore = order.Mark{Feed: m.feed.name, Seq: m.feed.sent}, true, m.wipes.count
+		v.restoredBefore = m.restored
 		return nil
 	})
 	return mark, err
@@ -49,6 +50,9 @@ func (v *view) CatchUp(ctx context.Context, mark order.Mark) error {
 		// A wipe that the call waited out at its start took nothing of the call's.
 		if err == nil && m.wipes.count != v.wipesBefore && (lost || m.feed != f || f.goneAt > mark.Seq) {
 			return errWiped
+		}
+		if err == nil && m.restored != v.restoredBefore && m.wipes.count == v.wipesBefore {
+			return errRestored // the call itself may have deleted them
 		}
 		return err
 	})

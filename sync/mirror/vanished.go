@@ -2,10 +2,12 @@ package mirror
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/fault"
 	"clawbridge/sync/replica"
 	"clawbridge/sync/tree"
 )
@@ -91,12 +93,37 @@ func (m *Mirror) distrustAbsence() error {
 		return m.journal.Reset(m.ctx, m.journal.Header, &tree.Tree{})
 	}
 	var missing []tree.Change
-	for p := range base.Below(fsbridge.Root) {
+	m.restoring = map[tree.Path]*tree.Entry{}
+	for p, e := range base.Below(fsbridge.Root) {
 		if m.feed.remote.Get(p) == nil && m.feed.remote.HasDir(p.Dir()) && !m.packedAway(p) {
-			missing = append(missing, tree.Change{Path: p})
+			if missing = append(missing, tree.Change{Path: p}); e.Kind != tree.Dir {
+				m.restoring[p] = e
+			}
 		}
 	}
+	m.restored += len(missing)
 	return m.journal.Record(m.ctx, missing)
+}
+
+var errRestored = fault.Unavailable.Errorf("the mirror was cut off meanwhile, and has sent the files that were missing from the sandbox again")
+
+// noteReturned puts back into the base the missing files that the sandbox has made anew before their
+// copies arrived. The host has not changed those, so they are edits and no conflicts.
+func (m *Mirror) noteReturned() error {
+	var returned []tree.Change
+	base := m.journal.Base
+	for p, was := range m.restoring {
+		switch {
+		case base.Get(p) != nil || !base.HasDir(p.Dir()) || !tree.SameContent(m.local.Tree.Get(p), was):
+		case m.feed.remote.Get(p) == nil:
+			continue
+		default:
+			returned = append(returned, tree.Change{Path: p, Want: was})
+		}
+		delete(m.restoring, p)
+	}
+	slices.SortFunc(returned, tree.ByPath)
+	return m.journal.Record(m.ctx, returned)
 }
 
 // packedAway reports whether p is a ref that git itself may have removed in the sandbox.

@@ -101,13 +101,17 @@ func (w *world) start() error {
 			History: func(string) (fsbridge.FS, error) { return w.host.Open(w.ctx, w.dir+"/host/history") },
 		})
 		w.mirror.Anticipate(w.ctx, w.settings, true)
-		router := &wire.Router{}
-		w.feeds = &order.Feeds{}
-		w.serve(router)
-		near, far := net.Pipe()
-		w.conn, w.served = wire.NewMux(counted{near, &w.fetched}, wire.Dialler, nil), wire.NewMux(far, wire.Listener, router)
+		w.startGuest()
 	}
 	return w.mirror.Prepare(w.ctx, w, w.settings, mirror.Link{Conn: w.conn}, true)
+}
+
+func (w *world) startGuest() {
+	router := &wire.Router{}
+	w.feeds = &order.Feeds{}
+	w.serve(router)
+	near, far := net.Pipe()
+	w.conn, w.served = wire.NewMux(counted{near, &w.fetched}, wire.Dialler, nil), wire.NewMux(far, wire.Listener, router)
 }
 
 func (w *world) stop() {

@@ -106,7 +106,7 @@ func (f *feed) obey(o Order) (err error) {
 	case o.Open != nil:
 		err = f.open(o.Open, report)
 	case o.Push:
-		err = f.push(report)
+		err = f.push(report, o.Yield)
 		look = look || len(report.Outcomes) > 0
 	}
 	if err == nil && f.index != nil && look {
@@ -163,7 +163,7 @@ func (f *feed) knownTree() (*tree.Tree, error) {
 	return journal.LoadIndex(f.ctx, state, indexFile)
 }
 
-func (f *feed) push(report *Report) error {
+func (f *feed) push(report *Report, yield bool) error {
 	changes, err := transfer.RecvList[tree.Change](f.stream)
 	if err != nil {
 		return err
@@ -175,7 +175,9 @@ func (f *feed) push(report *Report) error {
 		return err
 	}
 	applier := apply.Applier{FS: f.index.FS, Known: f.index.Tree}
-	applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(f.own, c, attempt) }
+	if !yield {
+		applier.Aside = func(c tree.Change, attempt int) tree.Path { return asideFor(f.own, c, attempt) }
+	}
 	results, outcomes, err := receive(f.ctx, f.stream, applier, changes)
 	report.Outcomes = outcomes
 	for i, result := range results {

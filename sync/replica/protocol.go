@@ -99,6 +99,8 @@ type Order struct {
 	Open *Opening
 	// Push means that a list of changes and their contents follow.
 	Push bool
+	// Yield makes a change fail as stale where it would move something aside.
+	Yield bool
 	// Report asks for the sandbox's changes, and Rescan for finding them without the watcher.
 	Report, Rescan bool
 	// Hold leaves calls waiting, if they are.
