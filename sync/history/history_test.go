@@ -115,7 +115,7 @@ func TestTheHistoryDoesNotFillTheDisk(t *testing.T) {
 		t.Error("the sandbox's own version was kept, with no room for it")
 	}
 	disk.free = 49
-	if err := recorder.Ready(t.Context()); err == nil || !strings.Contains(err.Error(), "nearly full") {
+	if _, err := recorder.Keep(t.Context(), dir, 1, nil); err == nil || !strings.Contains(err.Error(), "nearly full") {
 		t.Errorf("the list grew on a disk that is nearly full: %v", err)
 	}
 }

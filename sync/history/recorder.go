@@ -87,15 +87,8 @@ func (r *Recorder) Keep(ctx context.Context, workspace fsbridge.FS, workers int,
 	return failures, nil
 }
 
-// Ready fails if the turn could not be written now.
-func (r *Recorder) Ready(ctx context.Context) error {
-	if _, err := r.start(ctx); err != nil {
-		return fmt.Errorf("write the history: %w", err)
-	}
-	return nil
-}
-
-// Note records changes that dropped nothing, since they moved files. Ready comes before they are made.
+// Note records changes that dropped nothing, since they moved files. A call of Keep, even with no
+// changes, comes before they are made.
 func (r *Recorder) Note(ctx context.Context, changes []tree.Change) error {
 	if len(changes) == 0 {
 		return nil

@@ -28,17 +28,12 @@ type batch struct {
 	local    *local
 	going    []tree.Change // those that have neither been made nor failed
 	failures map[tree.Path]error
+	kept     tree.Set // those that are in the history
 }
 
 // drop takes out the changes for which settled returns true.
-func (b *batch) drop(settled func(int, tree.Change) bool) {
-	var going []tree.Change
-	for i, c := range b.going {
-		if !settled(i, c) {
-			going = append(going, c)
-		}
-	}
-	b.going = going
+func (b *batch) drop(settled func(tree.Change) bool) {
+	b.going = slices.DeleteFunc(slices.Clone(b.going), settled)
 }
 
 // fail reports whether err is a failure.
@@ -53,7 +48,7 @@ func (b *batch) fail(c tree.Change, err error) bool {
 // change makes changes on the host, each only after what it drops is in the history. It returns
 // why each failed that did, also with an error that ended them all.
 func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply supply) (map[tree.Path]error, error) {
-	b := &batch{m.local, changes, map[tree.Path]error{}}
+	b := &batch{m.local, changes, map[tree.Path]error{}, tree.Set{}}
 	defer m.local.noteChanges(changes)
 	past, err := m.openPast()
 	if err == nil {
@@ -68,21 +63,43 @@ func (m *Mirror) change(changes []tree.Change, cause string, call uint64, supply
 	return b.failures, err
 }
 
-// move makes the changes that a rename can.
+// keep puts the chosen changes into the history, each once, and drops those that it cannot take.
+func (m *Mirror) keep(b *batch, turn *history.Recorder, chosen func(tree.Change) bool) error {
+	changes := slices.DeleteFunc(slices.Clone(b.going), func(c tree.Change) bool { return b.kept.Has(c.Path) || !chosen(c) })
+	unkept, err := turn.Keep(m.ctx, b.local.FS, b.local.FS.Workers(), changes)
+	if err != nil {
+		return err
+	}
+	for i, c := range changes {
+		if errors.Is(unkept[i], history.ErrChanged) {
+			unkept[i] = apply.ErrStale.Errorf("%w", unkept[i])
+		}
+		if !b.fail(c, unkept[i]) {
+			b.kept.Add(c.Path)
+		}
+	}
+	b.drop(func(c tree.Change) bool { return b.failures[c.Path] != nil })
+	return nil
+}
+
+// move makes the changes that a rename can. The host's own files are kept all the same: the sandbox
+// chose their new names, perhaps ones that `make clean` removes.
 func (m *Mirror) move(b *batch, turn *history.Recorder) error {
 	if !slices.ContainsFunc(b.going, tree.Change.Copies) {
 		return nil
 	}
-	if err := turn.Ready(m.ctx); err != nil {
+	if err := m.keep(b, turn, func(c tree.Change) bool { return c.Want == nil && c.Drops() && !c.Was.FromSandbox }); err != nil {
 		return err
 	}
 	results := b.local.applier().Move(m.ctx, b.going)
 	var moved []tree.Change
-	b.drop(func(_ int, c tree.Change) bool {
+	b.drop(func(c tree.Change) bool {
 		result, ok := results[c.Path]
 		if ok {
-			moved = append(moved, c)
 			b.local.Enter(c.Path, result.Entry)
+		}
+		if ok && !b.kept.Has(c.Path) {
+			moved = append(moved, c)
 		}
 		return ok
 	})
@@ -94,16 +111,9 @@ func (m *Mirror) write(b *batch, turn *history.Recorder, supply supply) error {
 	if m.checkRoom(b); len(b.going) == 0 {
 		return nil
 	}
-	unkept, err := turn.Keep(m.ctx, l.FS, l.FS.Workers(), b.going)
-	if err != nil {
+	if err := m.keep(b, turn, func(tree.Change) bool { return true }); err != nil {
 		return err
 	}
-	b.drop(func(i int, c tree.Change) bool {
-		if errors.Is(unkept[i], history.ErrChanged) {
-			unkept[i] = apply.ErrStale.Errorf("%w", unkept[i])
-		}
-		return b.fail(c, unkept[i])
-	})
 	var unmade []tree.Path
 	contents, end, err := supply(b.going)
 	if err == nil {
@@ -131,7 +141,7 @@ func (m *Mirror) checkRoom(b *batch) {
 		return // writing tells
 	}
 	room := space.Room()
-	b.drop(func(_ int, c tree.Change) bool {
+	b.drop(func(c tree.Change) bool {
 		if c.Want == nil || tree.SameContent(c.Was, c.Want) {
 			return false
 		}

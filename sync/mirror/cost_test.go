@@ -53,12 +53,16 @@ func TestRenamedFilesAreRenamedAndStayTheHosts(t *testing.T) {
 	w.expect("the host's directory", w.sh(w.here, "ls -di d | cut -dd -f1"), dir)
 	w.expect("the host's files", w.inodes(w.here), here)
 	w.expect("the sandbox's files", w.inodes(w.there), there)
-	w.expect("the history", w.sh(w.dir, "find host/history -name '*.*'"), "")
 
-	w.undo(len(snapshot(w.dir + "/host/history")))
+	latest := func() int {
+		id, err := strconv.Atoi(w.sh(w.dir, "ls host/history | grep -v '[.]' | sort -n | tail -1"))
+		w.check(err)
+		return id
+	}
+	w.undo(latest())
 	w.turn("mv c e")
 	w.turn("rm -r e")
-	w.expect("the host's version", w.sh(w.dir, "cat host/history/*.host | grep -c precious"), "1")
+	w.expect("the host's version", w.sh(w.dir, fmt.Sprintf("grep -c precious host/history/%d.host", latest())), "1")
 }
 
 func TestAnEditFollowsItsDirectoryToANewName(t *testing.T) {

@@ -34,8 +34,8 @@ func TestSameSizeInTheSameInstantBeatsADeletion(t *testing.T) {
 }
 
 // M8.
+// It runs alone: a process that another test is forking would hold the mapped file open.
 func TestBurstsRenamesHardLinksAndMmapAreSeen(t *testing.T) {
-	t.Parallel()
 	w := newWorld(t)
 	w.turn("mkdir -p a/b; echo 1 > a/b/f; for i in $(seq 1500); do echo $i > a/$i; done; mv a c; echo 2 > c/b/g; ln c/b/f twin; printf 12345 > mapped")
 	w.turn("mv c a; mv a c; echo 3 >> twin")

@@ -178,7 +178,7 @@ func (m *Mirror) revert(turn *history.Turn) (Outcome, error) {
 	return out, err
 }
 
-const notKept = "it was moved and has changed since, or it was the sandbox's own version and gave way to the history's size limit"
+const notKept = "it was the sandbox's own version, and gave way to the history's size limit or was moved and has changed since"
 
 // grownFrom returns one of the files that turn made which still starts with start, or "".
 func (m *Mirror) grownFrom(start *tree.Entry, turn *history.Turn, made map[tree.Hash][]tree.Path) tree.Path {

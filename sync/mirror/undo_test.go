@@ -38,3 +38,14 @@ func TestNothingIsRenamedWhileTheHistoryHasNoRoom(t *testing.T) {
 	w.undo(1)
 	w.expect("after the undo", w.sh(w.here, "ls"), "d")
 }
+
+func TestAFileThatTheSandboxRenamedOutlivesItsNewName(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(w.here, "mkdir src; echo thesis > paper.tex; echo code > src/a.c")
+	w.turn("true")
+	w.turn("mv paper.tex junk.o; mv src build")
+	w.sh(w.here, "rm -r junk.o build")
+	w.expect("what failed", fmt.Sprint(w.undo(1).Failed), "[]")
+	w.expect("the host", w.sh(w.here, "cat paper.tex src/a.c"), "thesis code")
+}
