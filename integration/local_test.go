@@ -183,9 +183,17 @@ func TestLocalUpgradeLetsOldJobsFinish(t *testing.T) {
 	t.Parallel()
 	c := confine(t, false, harness.Local, harness.Mode("bind"))
 	c.sh(`(while [ ! -e end ]; do sleep 0.05; done; touch ended) >/dev/null 2>&1 &`)
+	job := toolStart(c.Env, toolArgs{"command": "until [ -e end ]; do sleep 0.05; done; echo finished"})
 	newer := otherBuild(c.Env)
 	c.Check(os.Chmod(newer, 0o700)) // which root's sandbox must run all the same
+	process := func(action string) string {
+		return c.Start(c.Program(newer, "run", "process", toolJSON(c.Env, toolArgs{"action": action, "sessionId": job})))().Stdout
+	}
+	if said := process("kill") + process("poll"); !strings.Contains(said, "out of this one's reach") || !strings.Contains(said, "still running") {
+		t.Errorf("the new build says of the old one's job: %s", said)
+	}
 	c.Succeed(c.Program(newer, "run", "--", "touch", "end"))
+	harness.Eventually(t, "the new build has the job's output", func() bool { return strings.Contains(process("log"), `\nfinished`) })
 	harness.Eventually(t, "the old job ends by itself", func() bool {
 		_, err := os.Stat(c.Workspace + "/ended")
 		return err == nil

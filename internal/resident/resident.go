@@ -139,7 +139,7 @@ func Listener() (*net.UnixListener, error) {
 }
 
 // Lock returns, in the resident, its lock file, whose content is its own. Closing it gives up the lock.
-func Lock() *os.File { return os.NewFile(lockFD, "lock") }
+func Lock() *os.File { return os.NewFile(lockFD, "") }
 
 // Unreachable returns a check that is true once the socket has been deleted or replaced, after which
 // nobody can connect.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"clawbridge/internal/fault"
+	"clawbridge/internal/resident"
 	"clawbridge/policy"
 	"clawbridge/runner/confine"
 )
@@ -29,6 +30,8 @@ type blueprint struct {
 	Env     []string
 	// NoSetID keeps the sandbox from marking files setuid or setgid, since the host would see them.
 	NoSetID bool
+	// Will is the guest's. Each build has its own, since an older one may finish its jobs beside it.
+	Will string
 }
 
 type mount struct {
@@ -58,6 +61,7 @@ func (m *machine) blueprint(plan confine.Plan, who user) (blueprint, error) {
 		return blueprint{}, err
 	}
 	design := blueprint{User: who, Scratch: dir, Hide: m.hidden(), Mounts: []mount{program}, NoSetID: plan.WritesHost()}
+	design.Will = private["state"] + "/will-" + resident.Build()
 	for name, target := range private {
 		source := filepath.Join(dir, name)
 		if err := os.MkdirAll(source, 0o700); err != nil {

@@ -16,7 +16,6 @@ import (
 	"clawbridge/internal/fault"
 	"clawbridge/internal/loopback"
 	"clawbridge/internal/wire"
-	"clawbridge/runner/confine"
 )
 
 // Main is the stage: it builds the sandbox that the daemon describes and becomes its guest. It
@@ -56,7 +55,7 @@ func (b blueprint) enter() error {
 	if err := installFilter(b.NoSetID); err != nil {
 		return forbidden(fmt.Errorf("installing the seccomp filter: %w", err))
 	}
-	err := syscall.Exec(guestPath, []string{guestPath, "guest", "serve", confine.Own + "/state/will"}, b.Env)
+	err := syscall.Exec(guestPath, []string{guestPath, "guest", "serve", b.Will}, b.Env)
 	return fault.Unavailable.Errorf("starting the guest: %w", err)
 }
 

@@ -70,6 +70,7 @@ func (l Local) Start(ctx context.Context, cmd Command, stdio Stdio) (Process, er
 		plumbing.abandon()
 		return nil, startError(cmd.Argv[0], err)
 	}
+	started.Will = l.Will.Path()
 	p := &localProcess{child: started, plumbing: plumbing, done: make(chan struct{})}
 	plumbing.start()
 	go func() {
@@ -178,7 +179,7 @@ func spawn(program string, argv []string, attr *syscall.ProcAttr, tags marks) (*
 	if err != nil {
 		return nil, err
 	}
-	c := &child{Trace: Trace{pid, tags.command}, exited: make(chan struct{})}
+	c := &child{Trace: Trace{PID: pid, Mark: tags.command}, exited: make(chan struct{})}
 	collect(c)
 	return c, nil
 }

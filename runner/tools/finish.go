@@ -3,6 +3,7 @@ package tools
 import (
 	"context"
 	"io/fs"
+	"slices"
 
 	"clawbridge/fsbridge"
 	"clawbridge/internal/will"
@@ -33,6 +34,7 @@ func Finish(ctx context.Context, trees fsbridge.Trees, estate will.Estate) error
 		for _, s := range p.Steps {
 			t.retake(ctx, s)
 		}
+		t.restoreIfStuck(ctx, p.Steps)
 	}
 	for _, temp := range temporary.In(estate) {
 		_ = root.Unlink(ctx, temp) // most are gone
@@ -51,5 +53,18 @@ func (t *transaction) retake(ctx context.Context, s step) {
 		_ = t.create(ctx, s)
 	case t.checkUnchanged(ctx, s) == nil:
 		_ = t.publish(ctx, s.Temp, s.Path, fsbridge.Replace)
+	}
+}
+
+// restoreIfStuck takes the deletions back if a new file could not be made: one may be half of a move.
+func (t *transaction) restoreIfStuck(ctx context.Context, steps []step) {
+	stuck := slices.ContainsFunc(steps, func(s step) bool {
+		_, err := t.tree.Stat(ctx, s.Temp)
+		return s.Was == nil && err == nil
+	})
+	for _, s := range steps {
+		if stuck && s.Delete {
+			_ = t.tree.Rename(ctx, s.Temp, s.Path, fsbridge.NoReplace) // it may never have been set aside
+		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"clawbridge/fsbridge/localfs"
+	"clawbridge/internal/will"
 	"clawbridge/runner/tools"
 	"clawbridge/runner/tools/jobs"
 )
@@ -165,7 +166,9 @@ func TestAnotherGuestKnowsTheJobs(t *testing.T) {
 	r := newRig(t)
 	waiting, doomed := r.start(object{"command": "until test -e go; do sleep 0.01; done; echo result; exit 3"}), r.start(object{"command": sleeper})
 	gone := r.awaitChild()
-	r.startGuest(tools.Machine{Trees: localfs.Trees{}})
+	r.startGuest(tools.Machine{Trees: localfs.Trees{}}) // as in plain mode, where the records are another machine's
+	r.equal(r.act("poll", waiting, nil).Details["exitReason"], "lost")
+	r.startGuest(tools.Machine{Trees: localfs.Trees{}, Will: will.Inherit(nil, nil)})
 	r.equal(r.act("poll", waiting, nil).Details["status"], "running")
 	r.act("remove", doomed, nil)
 	r.eventually("the child is killed", gone)

@@ -88,7 +88,8 @@ type Toolbox struct {
 type Machine struct {
 	Trees   fsbridge.Trees
 	Starter process.Starter
-	// Will, unless nil, lets [Finish] deal with a change during which the guest is killed.
+	// Will, unless nil, lets [Finish] deal with a change during which the guest is killed. Only a
+	// guest that resides on the machine has one.
 	Will *will.Will
 	// Hold, unless nil, is called for each background job, and released once nobody can ask for the job
 	// any more. That keeps a guest from leaving with output that is still owed.
@@ -97,7 +98,10 @@ type Machine struct {
 
 // New returns the toolbox of a machine.
 func New(m Machine) *Toolbox {
-	return &Toolbox{trees: m.Trees, will: m.Will, jobs: jobs.Table{Trees: m.Trees, Starter: m.Starter, Hold: m.Hold}, changing: make(chan struct{}, 1)}
+	return &Toolbox{
+		trees: m.Trees, will: m.Will, changing: make(chan struct{}, 1),
+		jobs: jobs.Table{Trees: m.Trees, Starter: m.Starter, Resident: m.Will != nil, Hold: m.Hold},
+	}
 }
 
 // Close kills all jobs.

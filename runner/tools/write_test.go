@@ -169,6 +169,26 @@ func TestAPatchIsAllOrNothingWhenTheGuestIsKilled(t *testing.T) {
 	}
 }
 
+func TestAKilledMoveKeepsItsSourceIfTheDestinationIsTaken(t *testing.T) {
+	r, dead := newRig(t), false
+	r.put(map[string]string{"from": "the only copy\n"})
+	file, err := os.Create(r.outside + "/will")
+	r.must(err)
+	r.startGuest(tools.Machine{Will: will.Inherit(file, nil), Trees: &meddling{before: func(string, fsbridge.Path) error {
+		if _, err := os.Stat(r.dir + "/from"); dead || err != nil {
+			dead = true
+			file.Close()
+			return syscall.EIO
+		}
+		return nil
+	}}})
+	r.call("apply_patch", patch("*** Update File: from", "*** Move to: to", "+more"))
+	r.put(map[string]string{"to": "another's\n"})
+	left, err := os.ReadFile(file.Name())
+	r.must(errors.Join(err, tools.Finish(t.Context(), localfs.Trees{}, left)))
+	r.holds(r.dir, map[string]string{"from": "the only copy\n", "to": "another's\n"})
+}
+
 // R8, and OpenClaw's defect of a patch that fails half-way. The disk fills at each step in turn.
 func TestAPatchIsAllOrNothing(t *testing.T) {
 	failAt, steps := 0, 0

@@ -87,6 +87,9 @@ func (j *Job) ID() string { return j.id }
 // PID is the shell's process id on its own machine, or 0 if that is not known.
 func (j *Job) PID() int { return process.TraceOf(j.process).PID }
 
+// OutOfReach is [process.OutOfReach].
+func (j *Job) OutOfReach() bool { return process.OutOfReach(j.process) }
+
 // Ended reports whether the command is over and all its output is in.
 func (j *Job) Ended() bool { return j.Ending() != nil }
 

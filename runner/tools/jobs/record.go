@@ -128,6 +128,9 @@ func (t *Table) Recall(stateDir string) {
 }
 
 func (t *Table) adopt(stateDir, id string, r record) *Job {
+	if !t.Resident {
+		r.Trace = process.Trace{}
+	}
 	job, ctx := newJob(t.Trees, Request{Owner: r.Owner, Script: r.Script, Cwd: r.Cwd, StateDir: stateDir, Keep: r.Keep})
 	job.Command.Timeout = r.Timeout
 	job.id, job.Started, job.process = id, time.UnixMilli(r.Started), process.Adopt(ctx, r.Trace)

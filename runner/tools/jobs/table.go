@@ -48,6 +48,8 @@ type Request struct {
 type Table struct {
 	Trees   fsbridge.Trees
 	Starter process.Starter
+	// Resident says that the records are of this machine. If not, the processes that they name are not ours to touch.
+	Resident bool
 	// Hold, if set, is called for each background job, and released once the job is removed.
 	Hold func() (release func())
 
