@@ -260,3 +260,21 @@ func TestUnmountingWhileInUse(t *testing.T) {
 	r.equal(r.shIn(r.box, "cat f"), "accepted")
 	r.fails(unix.Access(r.in("f"), unix.F_OK), syscall.ENOENT)
 }
+
+func TestTheRestOfAWriteDoesNotLandInASandboxThatWasFilledAnew(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, inSandbox("echo the old content >f"))
+	file := r.open("f", os.O_WRONLY|os.O_TRUNC)
+	defer file.Close()
+	_, err := file.WriteString("new ")
+	r.check(errors.Join(err, file.Sync()))
+	r.link.Stall()
+	_, err = file.WriteString("words")
+	r.check(err)
+	r.shIn(r.dir, "rm -r state; echo the old content >box/f") // as if the new file had got the same inode
+	r.link.Cut()
+	r.link.Resume()
+	r.fails(file.Sync(), syscall.ESTALE)
+	r.equal(r.shIn(r.box, "cat f"), "the old content")
+	r.equal(r.shIn(r.dir, "cat refused/* | tr -d '\\0'"), "words")
+}

@@ -90,7 +90,8 @@ func (s *session) writer(ctx context.Context, op *protocol.Op, mask fsbridge.Ope
 	if held := s.handles.find(op.Handle, mask, flags); held != nil {
 		return held, nil
 	}
-	if op.Path == fsbridge.Root {
+	// After a wipe the name leads to an older version, of which the rest of a write would make a mix.
+	if op.Path == fsbridge.Root || s.ledger.wiped && s.handles.find(op.Handle, 0, 0) == nil {
 		return nil, syscall.ESTALE
 	}
 	file, err := s.tree.Open(ctx, op.Path, fsbridge.Read|flags, 0)

@@ -26,6 +26,8 @@ type ledger struct {
 	owner uint32
 	// doubt is the Before that a predecessor left, for the op that it was working on.
 	doubt *witness
+	// wiped means that the record of acknowledged ops is gone, and so perhaps all that they did.
+	wiped bool
 }
 
 type ledgerRecord struct {
@@ -97,6 +99,7 @@ func (l *ledger) load(ctx context.Context, request protocol.FeedRequest) (err er
 	}
 	switch _, _, err := protocol.ReadRecord(bytes.NewReader(stored), &l.ledgerRecord); {
 	case errors.Is(err, io.EOF), errors.Is(err, protocol.ErrTorn): // new, or the machine lost power
+		l.wiped = request.Acked > 0
 	case err != nil:
 		return err
 	case l.Format != ledgerFormat:
