@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ const (
 	recordVersion                = 1
 	recordedChars                = 30_000
 	maxRecordBytes               = 1 << 20
+	// maxRecalled bounds what a sandbox's files can make the daemon hold in plain mode.
+	maxRecalled = MaxRunning + MaxFinished
 )
 
 // A record is what another guest can know of a background job: one that follows a killed guest, or
@@ -113,7 +116,11 @@ func (t *Table) Recall(stateDir string) {
 		entries, err = tree.List(ctx, dir)
 		return err
 	})
+	slices.SortFunc(entries, func(a, b fsbridge.Entry) int { return cmp.Compare(b.Info.ModTime, a.Info.ModTime) })
 	for _, entry := range entries {
+		if len(t.filter(func(j *Job) bool { return j.StateDir == stateDir })) >= maxRecalled {
+			return
+		}
 		if fsbridge.IsTemp(entry.Name) || len(t.filter(func(j *Job) bool { return j.id == entry.Name && j.StateDir == stateDir })) > 0 {
 			continue
 		}
