@@ -14,13 +14,13 @@ import (
 	"clawbridge/fsbridge/mount/blocks"
 	"clawbridge/fsbridge/mount/protocol"
 	"clawbridge/fsbridge/mount/view"
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/order"
 	"clawbridge/internal/parallel"
 	"clawbridge/internal/wire"
 	"clawbridge/policy"
 	"clawbridge/runner"
-	"clawbridge/runner/confine"
 )
 
 // MountArgs is the command line of `mount DIR`. Dir is absolute and has no symlink in it.
@@ -152,10 +152,10 @@ func (ms *mounts) at(dir string) []*mounted {
 // becoming a workspace that the host trusts.
 func (ms *mounts) refuseWorkspaceInMount(_ context.Context, _ *call, sb *runner.Sandbox) error {
 	for _, m := range ms.matching((*mounted).attached) {
-		if workspace := sb.Spec.Source(); confine.Within(workspace, m.record.Dir) {
+		if workspace := sb.Spec.Source(); abspath.Within(workspace, m.record.Dir) {
 			return fault.WithFix(fmt.Errorf("the workspace %s lies in the mount at %s", workspace, m.record.Dir),
 				"to reach the mounted sandbox, pass --workspace %s", m.record.Spec.Workspace)
-		} else if confine.Within(m.record.Dir, workspace) && sb.Spec.Sandboxed {
+		} else if abspath.Within(m.record.Dir, workspace) && sb.Spec.Sandboxed {
 			return fault.WithFix(fmt.Errorf("the workspace %s holds the mount at %s", workspace, m.record.Dir), "unmount it first")
 		}
 	}
@@ -199,7 +199,7 @@ func (ms *mounts) checkPlace(spec *policy.Spec, dir string) error {
 		if resolved, err := filepath.EvalSymlinks(place); err == nil {
 			place = resolved
 		}
-		if confine.Within(dir, place) || confine.Within(place, dir) {
+		if abspath.Within(dir, place) || abspath.Within(place, dir) {
 			return fault.WithFix(fmt.Errorf("cannot mount at %s: it overlaps %s %s", dir, what, place), "choose an empty directory outside it")
 		}
 	}

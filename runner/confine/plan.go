@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/policy"
 	"clawbridge/runner/confine/sockets"
@@ -84,7 +85,7 @@ func newPlan(spec *policy.Spec, view View) (Plan, error) {
 		plan = append(plan, agent)
 	}
 	for _, bind := range view.Binds {
-		if Within(bind.Target, Own) {
+		if abspath.Within(bind.Target, Own) {
 			return nil, fault.WithFix(fault.Denied.Errorf("the bind target %s is in %s, which is ours", bind.Target, Own), "choose another target")
 		}
 		info, err := os.Stat(bind.Source)
@@ -146,7 +147,7 @@ func (p Plan) ShutSockets(own ...string) []string {
 		return nil
 	}
 	for _, dir := range own {
-		if !slices.ContainsFunc(shared, func(target string) bool { return Within(target, dir) }) {
+		if !slices.ContainsFunc(shared, func(target string) bool { return abspath.Within(target, dir) }) {
 			open = append(open, dir)
 		}
 	}
@@ -161,7 +162,7 @@ func (p Plan) with(mount Mount) Plan {
 // holder returns the innermost mount at or above target.
 func (p Plan) holder(target string) (holder Mount) {
 	for _, m := range p {
-		if Within(target, m.Target) && len(m.Target) > len(holder.Target) {
+		if abspath.Within(target, m.Target) && len(m.Target) > len(holder.Target) {
 			holder = m
 		}
 	}
@@ -246,9 +247,4 @@ func isRealDir(dir string) bool {
 	}
 	resolved, err := filepath.EvalSymlinks(dir)
 	return err == nil && resolved == dir
-}
-
-// Within reports whether the clean, absolute name is dir or lies in it.
-func Within(name, dir string) bool {
-	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/internal/resident"
 	"clawbridge/policy"
@@ -120,7 +121,7 @@ func (m *machine) hidden() []string {
 	for _, name := range slices.Concat(m.spec.Guard.Homes, []string{m.spec.StateDir, m.spec.SandboxRoot, m.spec.Workspace}, m.spec.Protected) {
 		resolved, err := filepath.EvalSymlinks(name)
 		// A service account may have /usr/sbin for its home, and a secret may come from /usr/bin/cat.
-		needed := func(dir string) bool { return confine.Within(dir, resolved) || dir == filepath.Dir(resolved) }
+		needed := func(dir string) bool { return abspath.Within(dir, resolved) || dir == filepath.Dir(resolved) }
 		if err == nil && inSystem(resolved) && !slices.ContainsFunc(standardPath(), needed) {
 			hide = append(hide, resolved)
 		}
@@ -142,7 +143,7 @@ func (m *machine) systemPath(hidden []string) string {
 		if !inSystem(dir) && filepath.IsAbs(dir) {
 			dir, _ = filepath.EvalSymlinks(dir) // a Nix profile leads into the store
 		}
-		isHidden := slices.ContainsFunc(hidden, func(name string) bool { return confine.Within(dir, name) })
+		isHidden := slices.ContainsFunc(hidden, func(name string) bool { return abspath.Within(dir, name) })
 		if inSystem(dir) && !isHidden && !slices.Contains(dirs, dir) {
 			dirs = append(dirs, dir)
 		}
@@ -156,7 +157,7 @@ func systemPaths() []string {
 }
 
 func inSystem(name string) bool {
-	return slices.ContainsFunc(systemPaths(), func(dir string) bool { return confine.Within(name, dir) })
+	return slices.ContainsFunc(systemPaths(), func(dir string) bool { return abspath.Within(name, dir) })
 }
 
 // etcPatterns match what programs need of /etc. The rest stays out, since files that every user may

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"clawbridge/fsbridge"
+	"clawbridge/internal/abspath"
 	"clawbridge/internal/fault"
 	"clawbridge/policy/guarded"
 	"clawbridge/runner/process"
@@ -114,9 +115,9 @@ func (f *files) startOf(name string) (fsbridge.Path, string) {
 	return fsbridge.Root, name[1:]
 }
 
-// below returns name relative to dir, if it is dir or lies in it.
+// below returns name relative to dir, if it is dir or lies in it. Nothing lies in "".
 func below(dir, name string) (string, bool) {
-	rest, ok := strings.CutPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
+	rest, ok := abspath.Below(name, dir)
 	return strings.TrimSuffix(rest, "/"), ok && dir != ""
 }
 

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"clawbridge/internal/abspath"
 )
 
 // Environ is the caller's environment, as KEY=VALUE pairs.
@@ -33,7 +35,7 @@ func (e Environ) Avoiding(workspace string) Environ {
 	}
 	dirs := slices.DeleteFunc(filepath.SplitList(e.Get("PATH")), func(dir string) bool {
 		resolved, err := filepath.EvalSymlinks(dir)
-		return !filepath.IsAbs(dir) || err != nil || strings.HasPrefix(resolved+"/", workspace+"/")
+		return !filepath.IsAbs(dir) || err != nil || abspath.Within(resolved, workspace)
 	})
 	return append(slices.Clone(e), "PATH="+strings.Join(dirs, ":"))
 }
