@@ -91,17 +91,24 @@ func TestRemoteSandboxIsRefusedOnceItMustNotHaveTheWorkspace(t *testing.T) {
 // The sandbox makes a missing file anew, at any step of the mirror's sending it again.
 func TestAFileThatComesBackByItselfIsNoConflict(t *testing.T) {
 	t.Parallel()
+	t.Run("alone", func(t *testing.T) { checkFileComesBack(t, "/d/f") })
+	t.Run("with its directory", func(t *testing.T) { checkFileComesBack(t, "/d") })
+}
+
+func checkFileComesBack(t *testing.T, removed string) {
+	t.Parallel()
 	scratch := scratchDir(t)
 	for at, reached := 1, true; reached; at++ {
 		w, end := makeWorld(t, fmt.Sprint(scratch, "/", at))
-		w.turn("echo old > f; echo other > g")
+		w.turn("mkdir d; echo old > d/f; echo other > g")
 		w.stop()
-		w.check(os.Remove(w.there + "/f"))
+		w.check(os.RemoveAll(w.there + removed))
 		steps := 0
 		w.guest.stepping.Lock()
 		w.guest.step = func(*machine) {
 			if steps++; steps == at {
-				w.check(os.WriteFile(w.there+"/f", []byte("new\n"), 0o644))
+				w.check(os.MkdirAll(w.there+"/d", 0o755))
+				w.check(os.WriteFile(w.there+"/d/f", []byte("new\n"), 0o644))
 			}
 		}
 		w.guest.stepping.Unlock()
@@ -110,7 +117,7 @@ func TestAFileThatComesBackByItselfIsNoConflict(t *testing.T) {
 		reached, w.guest.step = steps >= at, nil
 		w.guest.stepping.Unlock()
 		if status := w.sync(); reached {
-			w.expect(fmt.Sprint("step ", at), fmt.Sprint(len(status.Conflicts), " ", w.sh(w.here, "cat f")), "0 "+w.sh(w.here, "echo new"))
+			w.expect(fmt.Sprint("step ", at), fmt.Sprint(len(status.Conflicts), " ", w.sh(w.here, "cat d/f")), "0 "+w.sh(w.here, "echo new"))
 		}
 		end()
 	}

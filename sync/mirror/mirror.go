@@ -124,8 +124,8 @@ type Mirror struct {
 	past    *past
 	intents intents
 	wipes   wipes
-	// restoring has the base's entries of the files that the latest opening found missing, and restored
-	// counts the paths of all openings.
+	// restoring has what was lost in the sandbox and is on its way there again, and restored counts
+	// the paths that openings have found missing.
 	restoring map[tree.Path]*tree.Entry
 	restored  int
 	// lingers is until when both sides stay open in remote mode, for a further command.

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -93,11 +94,12 @@ func (m *Mirror) distrustAbsence() error {
 		return m.journal.Reset(m.ctx, m.journal.Header, &tree.Tree{})
 	}
 	var missing []tree.Change
-	m.restoring = map[tree.Path]*tree.Entry{}
 	for p, e := range base.Below(fsbridge.Root) {
 		if m.feed.remote.Get(p) == nil && m.feed.remote.HasDir(p.Dir()) && !m.packedAway(p) {
-			if missing = append(missing, tree.Change{Path: p}); e.Kind != tree.Dir {
-				m.restoring[p] = e
+			missing = append(missing, tree.Change{Path: p})
+			m.noteRestoring(p, e)
+			for inner, e := range base.Below(p) {
+				m.noteRestoring(inner, e)
 			}
 		}
 	}
@@ -107,22 +109,32 @@ func (m *Mirror) distrustAbsence() error {
 
 var errRestored = fault.Unavailable.Errorf("the mirror was cut off meanwhile, and has sent the files that were missing from the sandbox again")
 
+func (m *Mirror) noteRestoring(p tree.Path, e *tree.Entry) {
+	if m.restoring == nil {
+		m.restoring = map[tree.Path]*tree.Entry{}
+	}
+	if e != nil {
+		m.restoring[p] = e
+	}
+}
+
 // noteReturned puts back into the base the missing files that the sandbox has made anew before their
 // copies arrived. The host has not changed those, so they are edits and no conflicts.
 func (m *Mirror) noteReturned() error {
 	var returned []tree.Change
-	base := m.journal.Base
-	for p, was := range m.restoring {
+	base, entered := m.journal.Base, tree.Set{}
+	for _, p := range slices.Sorted(maps.Keys(m.restoring)) { // a directory comes before what it holds
+		was, now := m.restoring[p], m.feed.remote.Get(p)
 		switch {
-		case base.Get(p) != nil || !base.HasDir(p.Dir()) || !tree.SameContent(m.local.Tree.Get(p), was):
-		case m.feed.remote.Get(p) == nil:
+		case base.Get(p) != nil || !tree.SameContent(m.local.Tree.Get(p), was):
+		case now == nil:
 			continue
-		default:
+		case (was.Kind == tree.Dir) == (now.Kind == tree.Dir) && (base.HasDir(p.Dir()) || entered.Has(p.Dir())):
 			returned = append(returned, tree.Change{Path: p, Want: was})
+			entered.Add(p)
 		}
 		delete(m.restoring, p)
 	}
-	slices.SortFunc(returned, tree.ByPath)
 	return m.journal.Record(m.ctx, returned)
 }
 

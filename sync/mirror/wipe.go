@@ -91,5 +91,8 @@ func (m *Mirror) restore(id int, passes []deletions) (Outcome, error) {
 		}
 	}
 	turn.Changes = slices.SortedFunc(maps.Values(latest), tree.ByPath)
+	for _, c := range turn.Changes {
+		m.noteRestoring(c.Path, c.Was)
+	}
 	return m.revert(turn)
 }
