@@ -25,8 +25,8 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["${base-path}/policy/**", "${base-path}/internal/{abspath,fault,filelock,order,parallel,wire}/**", "!$test"]
-          allow: [clawbridge/internal/abspath, clawbridge/internal/fault, clawbridge/policy/guarded]
+          files: ["${base-path}/policy/**", "${base-path}/internal/{abspath,fault,filelock,loopback,order,parallel,will,wire}/**", "!$test"]
+          allow: [clawbridge/internal/abspath, clawbridge/internal/fault, clawbridge/internal/wire, clawbridge/policy/guarded]
           deny: [{pkg: clawbridge/, desc: a leaf imports no layer}]
         fsbridge:
           list-mode: lax

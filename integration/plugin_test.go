@@ -131,9 +131,9 @@ func pluginDoesATurn(t *testing.T, e *harness.Env, tools *nodeScript) {
 
 // OpenClaw stages them in the directory that holds every private workspace.
 func pluginSharedAttachments(_ *testing.T, e *harness.Env, tools *nodeScript) {
-	e.SetSandbox("ssh.workspaceRoot", e.Server.WorkspaceRoot+"/private")
 	defer e.SetSandbox("ssh.workspaceRoot", e.Server.WorkspaceRoot)
 	for _, access := range []string{"none", "ro"} {
+		e.SetSandbox("ssh.workspaceRoot", e.Server.WorkspaceRoot+"/"+access) // a sandbox keeps the access that it was seeded with
 		name := "media/inbound/openclaw-staged-" + access + "/input-a.txt"
 		e.WriteFile(e.State+"/sandboxes/"+name, "attached under "+access)
 		tools.must(nil, "turn", toolArgs{"scope": "shared", "workspaceAccess": access})
