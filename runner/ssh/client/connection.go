@@ -23,12 +23,13 @@ const (
 	missedKeepalives  = 4
 )
 
-// A watchedConn notes that bytes arrive. It reads many packets at once, where the library would
+// A watchedConn notes that bytes arrive, and that it has failed. It reads many packets at once, where the library would
 // make two system calls for each.
 type watchedConn struct {
 	net.Conn
 	in    *bufio.Reader
 	heard atomic.Bool
+	cut   atomic.Bool
 }
 
 func watch(conn net.Conn) *watchedConn {
@@ -38,7 +39,19 @@ func watch(conn net.Conn) *watchedConn {
 func (c *watchedConn) Read(b []byte) (int, error) {
 	n, err := c.in.Read(b)
 	c.heard.Store(true)
-	return n, err
+	return n, c.note(err)
+}
+
+func (c *watchedConn) Write(b []byte) (int, error) {
+	n, err := c.Conn.Write(b)
+	return n, c.note(err)
+}
+
+func (c *watchedConn) note(err error) error {
+	if err != nil {
+		c.cut.Store(true)
+	}
+	return err
 }
 
 type connection struct {

@@ -111,6 +111,7 @@ func (h *hop) logIn(ctx context.Context, via *connection, ask Ask) (*connection,
 	}
 	keep := context.AfterFunc(ctx, func() { carrier.Close() })
 	watched := watch(carrier)
+	attempt.cut = watched.cut.Load
 	config := &ssh.ClientConfig{
 		Config:            ssh.Config{Ciphers: h.algorithms.Ciphers, MACs: h.algorithms.MACs, KeyExchanges: h.algorithms.KeyExchanges},
 		User:              h.user,

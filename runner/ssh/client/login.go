@@ -37,6 +37,7 @@ type login struct {
 	account string
 	ask     func(prompt string) (string, error)
 	suspect func() bool
+	cut     func() bool
 
 	keys    []ssh.Signer
 	offered []string
@@ -157,6 +158,8 @@ func (l *login) next(state *ssh.ClientAuthContext) (ssh.AuthMethod, error) {
 		return slices.Contains(state.AllowedMethods, method) && (method == "publickey" || !slices.Contains(state.TriedMethods, method))
 	}
 	switch {
+	case l.cut(): // the library takes that for a refusal of what it was trying
+		return nil, errors.New("the connection ended during the login")
 	case open("publickey") && len(l.keys) > 0:
 		key := l.keys[0]
 		l.keys, l.offered = l.keys[1:], append(l.offered, describe(key.PublicKey()))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 
 	"clawbridge/integration/need"
 	"clawbridge/integration/sshd"
+	"clawbridge/internal/wire"
 	"clawbridge/policy"
 )
 
@@ -159,5 +161,45 @@ func TestPasswordIsKeptForRedialsAndFromImpostors(t *testing.T) {
 	s.knownHosts("* ", s.newKey("other").Authorized())
 	if s.isRefused("permission denied"); asked != 1 {
 		t.Errorf("asked %d times", asked)
+	}
+}
+
+// The library goes on to the next key after any failure, and so runs out of keys on a dead link too.
+func TestALinkThatIsCutDuringTheLoginIsNoRefusal(t *testing.T) {
+	s := newSetup(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	s.must(err)
+	defer listener.Close()
+	s.settings.Target = s.server.Via(listener.Addr().(*net.TCPAddr).Port)
+	for writes := 0; ; writes++ {
+		go func() {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			defer near.Close()
+			far, err := net.Dial("tcp", s.server.Addr)
+			if err != nil {
+				return
+			}
+			defer far.Close()
+			go io.Copy(near, far) //nolint:errcheck // it ends with the cut
+			buf := make([]byte, 64<<10)
+			for passed := 0; ; passed++ {
+				n, err := near.Read(buf)
+				if err != nil || passed == writes {
+					return
+				}
+				_, _ = far.Write(buf[:n])
+			}
+		}()
+		conn, err := s.host().Connect(t.Context(), nil)
+		if err == nil {
+			conn.Close()
+			return
+		}
+		if errors.Is(err, wire.ErrGone) || writes > 30 {
+			t.Fatalf("cut after %d writes: %v", writes, err)
+		}
 	}
 }
