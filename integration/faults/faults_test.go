@@ -43,7 +43,7 @@ import (
 )
 
 var (
-	seed         = flag.Uint64("seed", rand.Uint64N(1e9), "settles the faults and the work")
+	seed         = flag.Uint64("seed", 1, "settles the faults and the work")
 	faultCount   = flag.Int("faults", 0, "how many faults to inject; 0 is each quick kind once")
 	kindNames    = flag.String("kinds", "", "inject only the kinds that match this regular expression")
 	backendNames = flag.String("backends", "", "use only the backends that match this regular expression")

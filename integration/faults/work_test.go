@@ -172,7 +172,8 @@ func (w *worker) recordCall(what string, after map[string]version, result harnes
 	ok := w.acknowledged(what, result)
 	w.record(after, ok)
 	for name, v := range after {
-		if ok && !w.kind.delaysHome {
+		// A wipe may take a deletion back at any moment; the round's last check judges those.
+		if ok && !w.kind.delaysHome && (v.content != absent || !w.kind.wipes) {
 			if got := readFile(w.Workspace + "/" + name); got != v.content {
 				w.broke(ruleWrites, "when %s returned, the host had %s in %s, not %s", what, describe(got), name, describe(v.content))
 				return
