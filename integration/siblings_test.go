@@ -57,7 +57,9 @@ func TestSiblingsShareContentsButNoFiles(t *testing.T) {
 			t.Parallel()
 			e := harness.New(t, harness.SSH, harness.Relay, harness.Mode(mode), perSession)
 			seedOddTree(e)
+			mirrorOnHost(e, "chmod u+w locked")
 			writeNoise(e, "a/same", "a/edited", "locked/removed", "a/disguised", "a/linked", "a/touched", "b/host", "b/moved")
+			mirrorOnHost(e, "chmod u-w locked")
 			seedSibling(e, "first", ".")
 			if sent := seedSibling(e, "second", "."); sent > siblingSlack {
 				t.Errorf("the second seed sent %d bytes", sent)
