@@ -10,6 +10,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"clawbridge/internal/wire"
 )
 
 const (
@@ -65,31 +67,25 @@ func mountDirectly(device *os.File, dir string, readOnly bool) error {
 
 // mountThroughHelper returns the device that fusermount3 has mounted, and sent over a socket.
 func mountThroughHelper(dir string, readOnly bool) (*os.File, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := wire.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(pair[0])
-	theirs := os.NewFile(uintptr(pair[1]), "socket")
-	defer theirs.Close()
+	defer ours.Close()
 	options := fmt.Sprintf("nosuid,nodev,default_permissions,fsname=%s,subtype=%[1]s,max_read=%d", typeName, maxWrite)
 	if readOnly {
 		options += ",ro"
 	}
-	if err := fusermount(theirs, "-o", options, "--", dir); err != nil {
-		return nil, err
-	}
-	control := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	err = fusermount(theirs, "-o", options, "--", dir)
+	theirs.Close() // so that the read ends if nothing was sent
 	if err != nil {
 		return nil, err
 	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return os.NewFile(uintptr(fds[0]), "/dev/fuse"), nil
-		}
+	fds, err := wire.ReceiveFDs(ours, 1)
+	if err != nil {
+		return nil, fmt.Errorf("fusermount3 sent no device: %w", err)
 	}
-	return nil, errors.New("fusermount3 sent no device")
+	return os.NewFile(uintptr(fds[0]), "/dev/fuse"), nil
 }
 
 func fusermount(socket *os.File, args ...string) error {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"clawbridge/internal/resident"
+	"clawbridge/internal/wire"
 	"clawbridge/runner/process"
 )
 
@@ -66,7 +67,7 @@ func handOver(conn *net.UnixConn, in, out *os.File) error {
 
 // takeOver is the resident's side of handOver.
 func takeOver(conn *net.UnixConn) (io.ReadWriteCloser, error) {
-	fds, err := receiveFDs(conn)
+	fds, err := wire.ReceiveFDs(conn, 2)
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -79,20 +80,6 @@ func takeOver(conn *net.UnixConn) (io.ReadWriteCloser, error) {
 		link.Close()
 	}()
 	return link, nil
-}
-
-func receiveFDs(conn *net.UnixConn) ([]int, error) {
-	control := make([]byte, syscall.CmsgSpace(2*4))
-	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
-	if err != nil {
-		return nil, err
-	}
-	if messages, _ := syscall.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
-		if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == 2 {
-			return fds, nil
-		}
-	}
-	return nil, errors.New("no files were handed over")
 }
 
 // pollable makes Close interrupt a read or a write.

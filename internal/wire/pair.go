@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"net"
 	"os"
 	"syscall"
@@ -26,4 +27,19 @@ func SocketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 		return nil, nil, err
 	}
 	return conn.(*net.UnixConn), theirs, nil
+}
+
+// ReceiveFDs reads one byte, and returns the count descriptors that were sent with it.
+func ReceiveFDs(conn *net.UnixConn, count int) ([]int, error) {
+	control := make([]byte, syscall.CmsgSpace(count*4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, err
+	}
+	if messages, _ := syscall.ParseSocketControlMessage(control[:n]); len(messages) == 1 {
+		if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == count {
+			return fds, nil
+		}
+	}
+	return nil, errors.New("no files were handed over")
 }
